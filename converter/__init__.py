@@ -1,0 +1,1 @@
+"""Files to graph and back. Needs neither JAX nor TensorFlow."""

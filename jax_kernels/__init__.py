@@ -1,0 +1,1 @@
+"""Sparse and gather kernels for JAX."""
