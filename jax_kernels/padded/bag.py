@@ -1,0 +1,126 @@
+"""Embedding bags: gather rows of a table, weigh them, and reduce them per output row."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jax_kernels.padded import dispatch
+from jax_kernels.padded.operands import (
+    Count,
+    along_rows,
+    clamp,
+    index_array,
+    length,
+    only,
+    prefix,
+    require,
+    require_choice,
+    shaped,
+)
+from jax_kernels.padded.status import Code, earliest, first_entry, status_type
+
+# The C++ kernel takes a combiner as its place in this tuple, with these flags added.
+_COMBINERS = ("sum", "mean", "sqrtn")
+_HAS_WEIGHTS, _HAS_KEEP = 4, 8
+
+
+def embedding_bag(
+    table: ArrayLike,
+    ids: ArrayLike,
+    rows: ArrayLike,
+    row_capacity: int,
+    count: Count = None,
+    *,
+    num_rows: Count = None,
+    table_rows: Count = None,
+    weights: ArrayLike | None = None,
+    keep: ArrayLike | None = None,
+    combiner: str = "sum",
+) -> tuple[Array, Array]:
+    """`out[rows[i]] += weights[i] * table[ids[i]]`, and a status. Rows may come in any order.
+
+    "mean" divides by the sum of a row's weights and "sqrtn" by the root of the sum of their
+    squares; a zero divisor gives 0. Entries where `keep` is False are absent, and go unchecked.
+    An entry with a bad id or row adds nothing. Half-precision tables are summed in float32.
+    """
+    require_choice("combiner", combiner, _COMBINERS)
+    table, ids = jnp.asarray(table), index_array("ids", ids, 1)
+    rows = shaped("rows", index_array("rows", rows, 1), ids.shape)
+    require(table.ndim > 0, "the table must have rank 1 or more")
+    require(row_capacity >= 0, f"the number of rows cannot be negative, as {row_capacity} is")
+    require(table.dtype != bool, "the table must hold numbers, not bool")
+    require(
+        combiner == "sum" or jnp.issubdtype(table.dtype, jnp.floating),
+        f"combiner {combiner!r} needs a table of floats, not {table.dtype}",
+    )
+    if weights is not None:
+        weights = shaped("weights", weights, ids.shape)
+        require(weights.dtype == table.dtype, f"weights must be {table.dtype}, not {weights.dtype}")
+    if keep is not None:
+        keep = shaped("keep", keep, ids.shape).astype(bool)
+    sizes = length(count, len(ids)), length(num_rows, row_capacity), length(table_rows, len(table))
+    on_cpu = _native if table.dtype in (np.float32, np.float64) else None
+    operands = (table, ids, rows, sizes, weights, keep)
+    return dispatch.run(_portable, on_cpu, *operands, capacity=int(row_capacity), combiner=combiner)
+
+
+def _native(
+    table: Array,
+    ids: Array,
+    rows: Array,
+    sizes: tuple[Array, Array, Array],
+    weights: Array | None,
+    keep: Array | None,
+    *,
+    capacity: int,
+    combiner: str,
+) -> tuple[Array, ...]:
+    results = [jax.ShapeDtypeStruct((capacity, *table.shape[1:]), table.dtype), status_type()]
+    mode = _COMBINERS.index(combiner)
+    mode += _HAS_WEIGHTS * (weights is not None) + _HAS_KEEP * (keep is not None)
+    optional = [operand for operand in (weights, keep) if operand is not None]
+    return dispatch.call("embedding_bag", results, table, ids, rows, *sizes, *optional, mode=mode)
+
+
+def _portable(
+    table: Array,
+    ids: Array,
+    rows: Array,
+    sizes: tuple[Array, Array, Array],
+    weights: Array | None,
+    keep: Array | None,
+    *,
+    capacity: int,
+    combiner: str,
+) -> tuple[Array, ...]:
+    count, num_rows, table_rows = map(clamp, sizes, (len(ids), capacity, len(table)))
+    present = prefix(count, len(ids)) if keep is None else prefix(count, len(ids)) & keep
+    good_id, good_row = (ids >= 0) & (ids < table_rows), (rows >= 0) & (rows < num_rows)
+    status = earliest(
+        first_entry(present & ~good_id, Code.INDEX, ids, table_rows),
+        first_entry(present & ~good_row, Code.ROW, rows, num_rows),
+    )
+    if table.size == 0 or capacity == 0:
+        return jnp.zeros((capacity, *table.shape[1:]), table.dtype), status
+
+    usable = present & good_id & good_row
+    rows = jnp.where(usable, rows, -1)
+    floats = jnp.issubdtype(table.dtype, jnp.floating)
+    dtype = jnp.float32 if floats and table.dtype.itemsize < 4 else table.dtype
+    terms = table.at[only(usable, ids)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    terms = terms.astype(dtype)
+    if weights is None:
+        weights = jnp.ones(len(ids), dtype)
+    else:
+        weights = only(usable, weights).astype(dtype)
+        terms = only(usable, terms) * along_rows(weights, terms)
+    out = jax.ops.segment_sum(terms, rows, capacity)
+    if combiner != "sum":
+        total = jax.ops.segment_sum(weights if combiner == "mean" else weights**2, rows, capacity)
+        # The root and the division never see the zero, whose gradient would be NaN.
+        divisor = jnp.where(total == 0, 1, total)
+        divisor = divisor if combiner == "mean" else jnp.sqrt(divisor)
+        out = only(total != 0, out) / along_rows(divisor, out)
+    return out.astype(table.dtype), status

@@ -1,0 +1,88 @@
+"""Running a kernel's C++ form on the CPU and its portable form everywhere else."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+from jax.typing import ArrayLike
+
+from jax_kernels import native
+
+Form = Callable[..., Any]
+_PREFIX = "sparsejit_"
+
+
+def run(portable: Form, on_cpu: Form | None, *operands: Any, **options: Hashable) -> Any:
+    """Call `form(*operands, **options)`. `on_cpu` is None where only the portable form applies."""
+    module = native.module("kernels")
+    if module is None or not hasattr(module, "handlers"):
+        on_cpu = None
+    else:
+        _register(module)
+    return _run(portable, on_cpu, tuple(options.items()), *operands)
+
+
+def call(
+    handler: str,
+    results: Sequence[jax.ShapeDtypeStruct],
+    *operands: ArrayLike,
+    mode: int = 0,
+    in_place: bool = False,
+) -> tuple[Array, ...]:
+    """One custom call. `in_place` lets the first result take over the first operand's buffer."""
+    custom_call = jax.ffi.ffi_call(
+        _PREFIX + handler,
+        results,
+        vmap_method="sequential",
+        input_output_aliases={0: 0} if in_place else None,
+    )
+    return tuple(custom_call(*operands, mode=np.int64(mode)))
+
+
+def whole_bytes(array: Array) -> bool:
+    """Whether the C++ kernels can move these elements. XLA packs those smaller than a byte."""
+    return jax.dtypes.itemsize_bits(array.dtype) >= 8
+
+
+@functools.cache
+def _register(module: ModuleType) -> None:
+    for name, capsule in module.handlers().items():
+        jax.ffi.register_ffi_target(_PREFIX + name, capsule, platform="cpu")
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _run(
+    portable: Form, on_cpu: Form | None, options: tuple[tuple[str, Hashable], ...], *operands: Any
+) -> Any:
+    portable = functools.partial(portable, **dict(options))
+    if on_cpu is None:
+        return portable(*operands)
+    return _by_platform(portable, functools.partial(on_cpu, **dict(options)), operands)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _by_platform(portable: Form, on_cpu: Form, operands: tuple[Any, ...]) -> Any:
+    return lax.platform_dependent(*operands, cpu=on_cpu, default=portable)
+
+
+def _portable_jvp(portable: Form, _on_cpu: Form, primals: Any, tangents: Any) -> Any:
+    leaves, tree = jax.tree.flatten(primals[0])
+    # Operands that do not vary stay out: a zero tangent against an infinity would give NaN.
+    varying = {
+        place: tangent
+        for place, tangent in enumerate(tree.flatten_up_to(tangents[0]))
+        if not isinstance(tangent, SymbolicZero)
+    }
+
+    def of_varying(values: dict[int, Array]) -> Any:
+        return portable(*tree.unflatten(values.get(i, leaf) for i, leaf in enumerate(leaves)))
+
+    return jax.jvp(of_varying, ({place: leaves[place] for place in varying},), (varying,))
+
+
+_by_platform.defjvp(_portable_jvp, symbolic_zeros=True)

@@ -1,0 +1,83 @@
+"""SparseReorder: a stable sort of entries by their coordinates."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jax_kernels.padded import dispatch
+from jax_kernels.padded.operands import (
+    Count,
+    index_array,
+    length,
+    only,
+    prefix,
+    require,
+    widest_int,
+)
+
+
+def sparse_reorder(
+    indices: ArrayLike, values: ArrayLike, count: Count = None
+) -> tuple[Array, Array]:
+    """Entries in signed lexicographic order, for any coordinates. Duplicates keep their order."""
+    indices, values = index_array("indices", indices, 2), jnp.asarray(values)
+    require(
+        values.shape[:1] == indices.shape[:1],
+        f"there are {len(indices)} indices but values of shape {values.shape}",
+    )
+    if indices.size == 0:
+        return indices, values
+    on_cpu = _native if dispatch.whole_bytes(values) else None
+    return dispatch.run(_portable, on_cpu, indices, values, length(count, len(indices)))
+
+
+def _native(indices: Array, values: Array, count: Array) -> tuple[Array, ...]:
+    results = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in (indices, values)]
+    return dispatch.call("sparse_reorder", results, indices, values, count)
+
+
+def _portable(indices: Array, values: Array, count: Array) -> tuple[Array, ...]:
+    valid = prefix(count, len(indices))
+    order = sorting_order(indices, valid)
+
+    def permute(array: Array) -> Array:
+        return array.at[order].get(mode="promise_in_bounds", unique_indices=True)
+
+    return permute(indices), only(valid, permute(values))
+
+
+def sorting_order(keys: Array, valid: Array) -> Array:
+    """The permutation that sorts the valid rows of `keys` stably, and puts the others last.
+
+    XLA sorts one operand of plain integers many times faster than several, so where the ranges in
+    the data allow it, a row and its position are packed into one word.
+    """
+    size = len(keys)
+    position_type = jnp.int32 if size < 2**31 else widest_int()
+    word = jnp.dtype(f"uint{8 * widest_int().itemsize}")
+    word_bits, position_bits = 8 * word.itemsize, (size - 1).bit_length()
+    columns = jnp.unstack(keys, axis=1)
+    extremes = jnp.iinfo(keys.dtype)
+
+    packed, total_bits = (~valid).astype(word), 1 + position_bits
+    for column in columns:
+        low = jnp.min(jnp.where(valid, column, extremes.max)).astype(word)
+        high = jnp.max(jnp.where(valid, column, extremes.min)).astype(word)
+        bits = word_bits - lax.clz(high - low)
+        packed = packed << bits | only(valid, column.astype(word) - low)
+        total_bits += bits
+    packed = packed << position_bits | jnp.arange(size, dtype=word)
+    positions = jnp.arange(size, dtype=position_type)
+
+    def already_sorted() -> Array:
+        return positions
+
+    def one_word() -> Array:
+        return (lax.sort(packed, is_stable=False) & (2**position_bits - 1)).astype(position_type)
+
+    def many_words() -> Array:
+        return lax.sort((~valid, *columns, positions), num_keys=1 + len(columns))[-1]
+
+    way = jnp.where(total_bits > word_bits, 2, jnp.any(packed[1:] < packed[:-1]))
+    return lax.switch(way, [already_sorted, one_word, many_words])
