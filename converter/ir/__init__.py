@@ -1,0 +1,53 @@
+"""The intermediate graph, and the vocabulary in which lowerings build it.
+
+Inside `Builder.active()`, calling a core op emits a node and gives back Values:
+
+    with Builder().active() as builder:
+        x = builder.input(TensorType(FLOAT32, (None, 4)))
+        graph = builder.finish([ir.reduce_sum(ir.exp(x) * 2.0, 1)[:, None]])
+
+Python numbers and lists become constants, and what is already known is folded on the spot.
+The core ops are in `ops/`, and compositions of them in `compose`. Host ops are reached through
+their modules: `ir.text` and `ir.records`.
+"""
+
+# ruff: noqa: F401, F403
+from converter.ir.builder import OPS, Builder, Op, as_value, constant, current, weight
+from converter.ir.compose import *
+from converter.ir.graph import Graph, Module, NeedsStatic, Node, Source, Spec, Value, part_names
+from converter.ir.ops import records, text
+from converter.ir.ops.control import branch, check, custom, loop
+from converter.ir.ops.elementwise import *
+from converter.ir.ops.indexing import (
+    gather,
+    gather_elements,
+    gather_nd,
+    nonzero,
+    scatter_nd,
+    unique,
+)
+from converter.ir.ops.linear import conv, matmul, pool, random
+from converter.ir.ops.reductions import arg_reduce, cumulative, search_sorted, softmax, top_k
+from converter.ir.ops.shapes import (
+    broadcast_to,
+    concat,
+    ensure_shape,
+    expand_dims,
+    iota,
+    pad,
+    reshape,
+    shape,
+    slice_axis,
+    squeeze,
+    tile,
+    transpose,
+)
+from converter.ir.ops.sparse import (
+    embedding_bag,
+    sparse_fill_empty_rows,
+    sparse_reorder,
+    sparse_reshape,
+    sparse_to_dense,
+)
+from converter.ir.types import *
+from converter.ir.validation import validate

@@ -1,0 +1,1 @@
+"""Ops that parse serialized records. They run on the host."""
