@@ -1,0 +1,223 @@
+"""A SavedModel or a bare GraphDef, read into a TfModel."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from converter.errors import ModelError
+from converter.tf.files import bare_graph, protos
+from converter.tf.files.call_signature import CALL, add_call, find_call
+from converter.tf.files.captures import Captures
+from converter.tf.files.checkpoint import Checkpoint
+from converter.tf.files.flattened import recover_sparse_inputs
+from converter.tf.files.folder import SAVED_MODEL_FILES, Folder, find_model, refuse_other_formats
+from converter.tf.files.graphs import Functions, ancestors, find_ref, read_main_graph
+from converter.tf.files.object_graph import ObjectGraph
+from converter.tf.files.op_defs import OpDefs
+from converter.tf.files.protos import Proto
+from converter.tf.files.signatures import listing, read_signature, select_outputs
+from converter.tf.files.types import Signature, TfGraph
+
+_DEFAULT_SIGNATURE = "serving_default"
+_INIT_SIGNATURE = "__saved_model_init_op"
+_INTERNAL_SIGNATURES = (_INIT_SIGNATURE, "__saved_model_train_op")
+_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
+_SAVED_MODEL_START = b"\x08\x01\x12"  # schema version 1, then a meta graph
+_STATELESS_OPS = ("Const", "Placeholder", "PlaceholderWithDefault", "Identity", "NoOp")
+
+
+def read_model(path: Path) -> "TfModel":
+    """Read a SavedModel, the highest of a folder of numbered versions, or a GraphDef file."""
+    folder, name = find_model(Path(path))
+    data, file = folder.read(name), folder.path / name
+    refuse_other_formats(data, file)
+    if name in SAVED_MODEL_FILES or data.startswith(_SAVED_MODEL_START):
+        return _SavedModel(protos.parse("SavedModel", data, str(file)), folder, str(file))
+    return _BareGraph(protos.parse("GraphDef", data, str(file)), folder, str(file))
+
+
+def parse_graph_def(data: bytes) -> "TfModel":
+    """Read a GraphDef from memory. It has no folder, and so no assets."""
+    return _BareGraph(protos.parse("GraphDef", data, "the graph"), None, "the graph")
+
+
+class TfModel(ABC):
+    """A graph, and what it takes to set up its variables and tables.
+
+    Call `signature` before reading the attributes: it picks among a file's meta graphs, and adds
+    the nodes of `__call__`.
+    """
+
+    graph: TfGraph
+    functions: Mapping[str, TfGraph]
+    producer: int  # the GraphDef version
+    initializers: list[str]  # nodes to run after the restore op, in order
+    assets: dict[str, bytes]  # node -> the absolute path that replaces its value
+    restore_op: str | None = None  # this and the next two are all None or all set
+    restore_filename: str | None = None
+    checkpoint: Checkpoint | None = None
+    _folder: Folder | None
+
+    @abstractmethod
+    def signature_names(self) -> list[str]: ...
+
+    @abstractmethod
+    def _signature(self, name: str, outputs: Sequence[str] | None) -> Signature: ...
+
+    def signature(
+        self, name: str | None, outputs: Sequence[str] | None = None
+    ) -> tuple[str, Signature]:
+        """The named or the default signature, cut down to `outputs`, and its name."""
+        names = self.signature_names()
+        if not names:
+            raise ModelError("the model has no signature and no __call__; save it with signatures=")
+        if name is None:
+            name = self._default_signature()
+        elif name not in names:
+            raise ModelError(f"there is no signature {name!r}; the model has {listing(names)}")
+        if isinstance(outputs, str):
+            outputs = [outputs]
+        if outputs is not None and not outputs:
+            raise ModelError("outputs is empty; name at least one, or leave it out")
+        return name, self._signature(name, outputs)
+
+    def read_asset(self, path: bytes) -> bytes:
+        """The contents of a file inside the model's folder."""
+        name = os.fsdecode(path)
+        if self._folder is None:
+            raise ModelError(f"the graph reads the file {name!r}, but has no folder to hold it")
+        return self._folder.read(name)
+
+    def _default_signature(self) -> str:
+        return _DEFAULT_SIGNATURE
+
+    def _read_graph(self, graph_def: Proto, op_defs: Sequence[Proto], source: str) -> None:
+        if not graph_def.node:
+            raise ModelError(f"{source} holds no TensorFlow graph")
+        self._ops = OpDefs([*op_defs, *(f.signature for f in graph_def.library.function)])
+        self.graph = read_main_graph(graph_def, self._ops)
+        self.functions = Functions(graph_def.library, self._ops)
+        self.producer = graph_def.versions.producer
+
+
+class _BareGraph(TfModel):
+    def __init__(self, graph_def: Proto, folder: Folder | None, source: str) -> None:
+        self._folder = folder
+        self._read_graph(graph_def, [], source)
+        self.initializers = bare_graph.table_initializers(self.graph)
+        self.assets = {}
+
+    def signature_names(self) -> list[str]:
+        return [_DEFAULT_SIGNATURE]
+
+    def _signature(self, name: str, outputs: Sequence[str] | None) -> Signature:
+        return bare_graph.infer_signature(self.graph, self._ops, self.producer, outputs)
+
+
+class _SavedModel(TfModel):
+    _folder: Folder
+
+    def __init__(self, proto: Proto, folder: Folder, source: str) -> None:
+        if not proto.meta_graphs:
+            raise ModelError(f"{source} holds no meta graph, so it is not a SavedModel")
+        self._folder = folder
+        self._source = source
+        # Plain "serve" before "serve, tpu", and both before "train".
+        self._metas = sorted(
+            proto.meta_graphs,
+            key=lambda meta: ("serve" not in (tags := meta.meta_info_def.tags), len(tags)),
+        )
+        self._owners: dict[str, Proto] = {}  # signature -> the first meta graph that has it
+        for meta in self._metas:
+            for name in _signature_names(meta):
+                self._owners.setdefault(name, meta)
+        self._select(self._metas[0])
+
+    def signature_names(self) -> list[str]:
+        return list(self._owners)
+
+    def _default_signature(self) -> str:
+        names = next(filter(None, map(_signature_names, self._metas)))
+        declared = [name for name in names if name != CALL] or names
+        if _DEFAULT_SIGNATURE in declared:
+            return _DEFAULT_SIGNATURE
+        if len(declared) == 1:
+            return declared[0]
+        raise ModelError(f"name one of the model's signatures: {listing(self._owners)}")
+
+    def _signature(self, name: str, outputs: Sequence[str] | None) -> Signature:
+        if self._owners[name] is not self._meta:
+            self._select(self._owners[name])
+        if name in self._meta.signature_def:
+            signature = read_signature(self._meta.signature_def[name], self.graph)
+            signature = recover_sparse_inputs(signature, self.graph, self.functions, self._objects)
+        else:
+            signature = self._call = self._call or self._add_call()
+        return signature if outputs is None else select_outputs(signature, outputs)
+
+    def _add_call(self) -> Signature:
+        objects, number = self._objects, find_call(self._objects)
+        assert number is not None
+        captures = Captures(objects, self.graph, self.functions, self._asset_nodes, self.restore_op)
+        return add_call(number, objects, captures, self.graph)
+
+    def _select(self, meta: Proto) -> None:
+        self._read_graph(meta.graph_def, meta.meta_info_def.stripped_op_list.op, self._source)
+        self._objects = ObjectGraph(meta.object_graph_def, self.functions)
+        self._call: Signature | None = None
+        self.initializers = [self._node(name, "an initialiser") for name in _initializers(meta)]
+        assets = _asset_files(meta)
+        self._asset_nodes = [self._node(asset.tensor_info.name, "an asset") for asset in assets]
+        self.assets = {
+            node: os.fsencode(self._folder.locate(os.path.join("assets", asset.filename)))
+            for node, asset in zip(self._asset_nodes, assets, strict=True)
+        }
+        self._open_checkpoint(meta.saver_def)
+        self._meta = meta
+
+    def _node(self, name: str, user: str) -> str:
+        return find_ref(self.graph, name, user)[0]
+
+    def _open_checkpoint(self, saver: Proto) -> None:
+        self.restore_op = self.restore_filename = self.checkpoint = None
+        files = self._folder.names_in("variables")
+        if not saver.restore_op_name:
+            return
+        restore_op = self._node(saver.restore_op_name, "the saver")
+        if "variables.index" not in files:
+            if any(name == "variables" or name.startswith("variables-") for name in files):
+                raise ModelError(
+                    f"{self._folder.path / 'variables'} holds a checkpoint in the V1 format, which "
+                    "is not supported. Load the model with TensorFlow and save it again"
+                )
+            restored = ancestors(self.graph, [restore_op]) - {restore_op}
+            if all(self.graph.nodes[name].op in _STATELESS_OPS for name in restored):
+                return  # there is nothing to restore, so no checkpoint is needed
+        self.checkpoint = Checkpoint(self._folder, "variables/variables")
+        self.restore_filename = self._node(saver.filename_tensor_name, "the saver")
+        self.restore_op = restore_op
+
+
+def _signature_names(meta: Proto) -> list[str]:
+    names = sorted(name for name in meta.signature_def if name not in _INTERNAL_SIGNATURES)
+    callable_root = find_call(ObjectGraph(meta.object_graph_def, {})) is not None
+    return [*names, CALL] if callable_root and CALL not in names else names
+
+
+def _initializers(meta: Proto) -> list[str]:
+    """Like TensorFlow, take the first of the places where they may be, since those overlap."""
+    if _INIT_SIGNATURE in meta.signature_def:
+        outputs = meta.signature_def[_INIT_SIGNATURE].outputs
+        return [outputs[key].name for key in sorted(outputs)]
+    for key in _INIT_COLLECTIONS:
+        if key in meta.collection_def and (names := meta.collection_def[key].node_list.value):
+            return list(names)
+    return []
+
+
+def _asset_files(meta: Proto) -> list[Proto]:
+    if meta.asset_file_def or "saved_model_assets" not in meta.collection_def:
+        return list(meta.asset_file_def)
+    packed = meta.collection_def["saved_model_assets"].any_list.value
+    return [protos.parse_binary("AssetFileDef", item.value, "an asset's entry") for item in packed]
