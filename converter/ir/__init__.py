@@ -16,7 +16,7 @@ from converter.ir.builder import OPS, Builder, Op, as_value, constant, current, 
 from converter.ir.compose import *
 from converter.ir.graph import Graph, Module, NeedsStatic, Node, Source, Spec, Value, part_names
 from converter.ir.ops import records, text
-from converter.ir.ops.control import branch, check, custom, loop
+from converter.ir.ops.control import branch, check, custom, join_branches, loop
 from converter.ir.ops.elementwise import *
 from converter.ir.ops.indexing import (
     gather,

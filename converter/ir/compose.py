@@ -215,7 +215,11 @@ def require_same_length(what: str, a: Value, b: Value) -> None:
 
 def require_sorted(what: str, x: Value) -> None:
     later = x[1:]
-    check(x[:-1] <= later, later, message=f"{what} must be sorted: {{0}} follows position {{position}}")
+    check(
+        x[:-1] <= later,
+        later,
+        message=f"{what} must be sorted: {{0}} follows position {{position}}",
+    )
 
 
 def to_bool(x: Value) -> Value:

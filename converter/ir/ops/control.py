@@ -102,7 +102,12 @@ def branch(
     """The results of one function or the other. They may use any value built so far."""
     if predicate.constant is not None and predicate.constant.size == 1:
         return [as_value(x) for x in (on_true() if predicate.constant.item() else on_false())]
-    captured, graphs = _close(_build(on_true), _build(on_false))
+    return join_branches(predicate, _build(on_true), _build(on_false))
+
+
+def join_branches(predicate: Value, *arms: tuple[Builder, list[Value]]) -> Sequence[Value]:
+    """`branch`, for two arms that were built in nested builders, each with its results."""
+    captured, graphs = _close(*arms)
     results: Sequence[Value] = if_node(predicate, *captured, on_true=graphs[0], on_false=graphs[1])
     return results
 

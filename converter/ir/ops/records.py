@@ -1,1 +1,110 @@
-"""Ops that parse serialized records. They run on the host."""
+"""The op that parses serialized records. It runs on the host.
+
+Lowerings emit it through `parse`, and `features_of` reads a node's features back.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from converter import limits
+from converter.errors import ModelError
+from converter.ir.builder import constant, core_op
+from converter.ir.graph import Node, Value
+from converter.ir.ops.elementwise import shared_dtype
+from converter.ir.types import FLOAT32, INT64, STRING, Array, Shape, TensorType, dtype_name, product
+
+
+class Feature(NamedTuple):
+    """One feature of a tf.Example, or of a tf.SequenceExample's context or feature lists.
+
+    | layout | results | as a feature list (`in_list`) |
+    |---|---|---|
+    | fixed | [batch, *shape] | |
+    | padded | [batch, longest, *shape] | the same, then each record's number of steps |
+    | sparse | indices, values, shape | the same, with an axis for the step |
+    | ragged | values, row splits | values, splits by record, splits by step |
+
+    `default` is the value of a missing fixed feature, or the one value that fills out a padded one.
+    Without it, those two are required.
+    """
+
+    name: bytes
+    dtype: np.dtype
+    layout: str
+    shape: tuple[int, ...] = ()
+    in_list: bool = False
+    default: Array | None = None
+
+
+@core_op()
+def parse_records(
+    records: Value, *defaults: Value, features: tuple[tuple[Any, ...], ...], sequence: bool
+) -> tuple[TensorType, ...]:
+    """The results of each feature in turn. A scalar record gives them no batch axis.
+
+    `features` holds the fields of each Feature, with a flag in place of the default. Those flagged
+    take the constants in `defaults`, in order. With `sequence`, records are SequenceExamples.
+    """
+    shared_dtype("parse_records", records, kinds="s")
+    batch = records.shape if records.shape is not None and len(records.shape) <= 1 else None
+    return tuple(t for f in _described(features, defaults) for t in _result_types(f, batch))
+
+
+def parse(
+    records: Value, features: Sequence[Feature], sequence: bool = False
+) -> list[tuple[Value, ...]]:
+    """Emit `parse_records`, and group its results by feature."""
+    results = iter(
+        parse_records(
+            records,
+            *(constant(f.default) for f in features if f.default is not None),
+            features=[(*f[:-1], f.default is not None) for f in features],
+            sequence=sequence,
+        )
+    )
+    return [tuple(next(results) for _ in _result_types(f, None)) for f in features]
+
+
+def features_of(node: Node) -> list[Feature]:
+    """The features that a `parse_records` node reads."""
+    return _described(node.attrs["features"], node.inputs[1:])
+
+
+def _described(features: Sequence[tuple[Any, ...]], defaults: Sequence[Value]) -> list[Feature]:
+    if sum(fields[-1] for fields in features) != len(defaults):
+        raise ModelError("the features to parse and their defaults differ in number")
+    values = (default.static() for default in defaults)
+    return [Feature._make((*f[:-1], next(values) if f[-1] else None)) for f in features]
+
+
+def _validate(feature: Feature) -> None:
+    label = f"feature {feature.name.decode(errors='replace')!r}"
+    if feature.dtype not in (STRING, FLOAT32, INT64):
+        raise ModelError(f"{label} cannot be parsed as {feature.dtype}")
+    if feature.layout not in ("padded", "sparse", "ragged", *["fixed"] * (not feature.in_list)):
+        raise ModelError(f"{label} cannot have the layout {feature.layout!r}")
+    limits.check_allocation(feature.shape, feature.dtype.itemsize, ModelError)
+    if feature.layout == "padded" and 0 in feature.shape:
+        raise ModelError(f"{label} has steps of the empty shape {list(feature.shape)}")
+    default, size = feature.default, math.prod(feature.shape) if feature.layout == "fixed" else 1
+    if default is not None and (default.size, default.dtype) != (size, feature.dtype):
+        raise ModelError(f"{label} needs a default of {size} {dtype_name(feature.dtype)} values")
+
+
+def _result_types(feature: Feature, batch: Shape) -> list[TensorType]:
+    _validate(feature)
+    values = TensorType(feature.dtype, (None,))
+    if feature.layout == "sparse":
+        rank = None if batch is None else len(batch) + 1 + feature.in_list
+        return [TensorType(INT64, (None, rank)), values, TensorType(INT64, (rank,))]
+    if feature.layout == "ragged":
+        rows = None if batch is None else product(batch)
+        splits = None if rows is None else rows + 1
+        by_step = [TensorType(INT64, (None,))] * feature.in_list
+        return [values, TensorType(INT64, (splits,)), *by_step]
+    steps = (None,) * (feature.layout == "padded")
+    dense = TensorType(feature.dtype, None if batch is None else (*batch, *steps, *feature.shape))
+    return [dense, *[TensorType(INT64, batch)] * feature.in_list]

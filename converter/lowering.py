@@ -1,0 +1,191 @@
+"""What the front ends share: calling a lowering, and gathering everything that cannot be lowered."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from converter import ir
+from converter.errors import Error, UnsupportedOpError
+from converter.ir import Array, Module, NeedsStatic, Source, Spec, TensorType, Value
+
+Level = Literal["rank", "shape", "value"]
+# What a request has told about the inputs, by part name: a narrower type, or the contents.
+Known = Mapping[str, TensorType | Array]
+
+_LARGEST_BOUND_INPUT = 256  # elements
+
+
+class FrontEnd(Protocol):
+    """A model file that has been read, and can be lowered."""
+
+    inputs: dict[str, Spec]
+    outputs: dict[str, Spec]
+
+    def lower(self, known: Known) -> Module:
+        """Raises UnsupportedOpError, or NeedsInputs if more must be known."""
+
+
+class Unsupported(Exception):
+    """Raised by a lowering, with the reason, for a use of its op that it does not handle."""
+
+
+class NeedsInputs(Exception):
+    """The model can be lowered only once a request has given this much about these inputs."""
+
+    def __init__(self, levels: dict[str, Level], because: Source) -> None:
+        wanted = ", ".join(f"the {level} of '{name}'" for name, level in levels.items())
+        super().__init__(f"{because} depends on {wanted}, which only a request gives")
+        self.levels = levels
+
+
+class Lowering:
+    """A function whose positional parameters are an op's inputs, and the rest its attributes."""
+
+    def __init__(self, function: Callable[..., Any], ignored: Collection[str] = ()) -> None:
+        parameters = inspect.signature(function).parameters.values()
+        self.function = function
+        self.ignored = frozenset(ignored)  # attributes that cannot change a result
+        self.attrs = {p.name: p.annotation for p in parameters if p.kind == p.KEYWORD_ONLY}
+        self.wants_site = next((p.name for p in parameters), None) == "site"
+
+    def __call__(
+        self,
+        site: Any,
+        operands: Sequence[Any],
+        attrs: Mapping[str, Any],
+        implied: Callable[[str], bool] = lambda name: False,
+    ) -> list[Any]:
+        """`implied` tells which attributes merely repeat what the operands show."""
+        for name in attrs:
+            if name not in self.attrs and name not in self.ignored and not implied(name):
+                raise Unsupported(f"attribute '{name}'")
+        given = {k: _decoded(attrs[k], hint) for k, hint in self.attrs.items() if k in attrs}
+        results = self.function(*([site] if self.wants_site else []), *operands, **given)
+        if results is None:
+            return []
+        return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def _decoded(attr: Any, hint: Any) -> Any:
+    """Files hold text as bytes. A parameter annotated with `str` gets it decoded."""
+    if hint not in (str, str | None, tuple[str, ...], "str", "str | None", "tuple[str, ...]"):
+        return attr
+    if isinstance(attr, tuple):
+        return tuple(_decoded(item, str) for item in attr)
+    return attr.decode() if isinstance(attr, bytes) else attr
+
+
+@dataclass(eq=False)
+class Refused:
+    """Stands in for the results of a node that was not lowered, and of all that depends on it.
+
+    Lowering goes on past it, so one error names every unsupported op, and only those that matter.
+    """
+
+    source: Source | None = None
+    reason: str = ""
+    causes: Sequence[Refused] = ()
+    needs: NeedsStatic | None = None
+
+    @staticmethod
+    def among(results: Iterable[Any]) -> Refused | None:
+        causes = [result for result in results if isinstance(result, Refused)]
+        return None if not causes else causes[0] if len(causes) == 1 else Refused(causes=causes)
+
+    def error(self, inputs: Mapping[Value, str]) -> Exception:
+        """What to raise. `inputs` names the graph's inputs that are not yet known in full."""
+        ops: dict[str, list[str]] = {}
+        reasons: dict[str, str] = {}
+        levels: dict[str, Level] = {}
+        because = Source()
+        for refusal in self._origins():
+            assert refusal.source is not None
+            wanted = _inputs_that_tell(refusal.needs, inputs) if refusal.needs else {}
+            if wanted:
+                because = refusal.source
+                levels |= {k: v for k, v in wanted.items() if levels.get(k) != "value"}
+                continue
+            nodes = ops.setdefault(refusal.source.op, [])
+            nodes += [refusal.source.name] * (refusal.source.name not in nodes[-64:])
+            reasons[refusal.source.op] = reasons.get(refusal.source.op) or refusal.reason
+        return UnsupportedOpError(ops, reasons) if ops else NeedsInputs(levels, because)
+
+    def _origins(self) -> list[Refused]:
+        seen: dict[Refused, None] = {}
+        pending = [self]
+        while pending:
+            refusal = pending.pop()
+            if refusal not in seen:
+                seen[refusal] = None
+                pending += refusal.causes
+        return [refusal for refusal in reversed(seen) if refusal.source is not None]
+
+
+def attempt(source: Source, lower: Callable[[], list[Any]]) -> list[Any] | Refused:
+    """Lower one node into the current builder, or say why not."""
+    ir.current().source = source
+    try:
+        return lower()
+    except NeedsStatic as needs:
+        return Refused(source, str(needs), needs=needs)
+    except (Unsupported, Error) as error:
+        return Refused(source, str(error))
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        # A file may give any op any operands and attributes.
+        return Refused(source, f"malformed node: {type(error).__name__}: {error}")
+
+
+def declare_inputs(
+    specs: Mapping[str, Spec], known: Known
+) -> tuple[dict[str, Value], dict[Value, str]]:
+    """Add the graph's inputs. Gives the value to use for each part, and the names of open ones."""
+    values, open_inputs = {}, {}
+    types = [type for spec in specs.values() for type in spec.part_types()]
+    for name, type in zip(ir.part_names(specs), types, strict=True):
+        told = known.get(name, type)
+        if isinstance(told, TensorType):
+            values[name] = ir.current().input(told)
+            open_inputs[values[name]] = name
+        else:
+            values[name] = ir.constant(told)
+            ir.current().input(values[name].type)
+    return values, open_inputs
+
+
+def _inputs_that_tell(needs: NeedsStatic, inputs: Mapping[Value, str]) -> dict[str, Level]:
+    """The least that a request could tell us next, on the way to what a lowering needs."""
+    by_value, by_shape = _ancestors(needs.value)
+    small = [
+        x for x in by_value | by_shape if x in inputs and x.dtype != ir.STRING and _is_small(x)
+    ]
+    wanted: dict[str, Level] = {}
+    if needs.what == "value":
+        wanted = {inputs[x]: "value" for x in small if x in by_value}
+    # Inside a loop the trail ends at the loop's variables, so any input may be the one.
+    for candidates in ([x for x in inputs if x in by_value or x in by_shape], list(inputs)):
+        wanted = wanted or {inputs[x]: "rank" for x in candidates if x.shape is None}
+        wanted = wanted or {inputs[x]: "shape" for x in candidates if None in x.dims}
+        wanted = wanted or {inputs[x]: "value" for x in small if not ir.is_float(x.dtype)}
+    return wanted
+
+
+def _is_small(value: Value) -> bool:
+    size = None if value.shape is None else ir.product(value.shape)
+    return size is not None and size <= _LARGEST_BOUND_INPUT
+
+
+def _ancestors(value: Value) -> tuple[set[Value], set[Value]]:
+    """The values whose contents it depends on, and those that it reaches through a `shape`."""
+    found: tuple[set[Value], set[Value]] = (set(), set())
+    pending = [(value, False)]
+    while pending:
+        value, by_shape = pending.pop()
+        if value not in found[by_shape]:
+            found[by_shape].add(value)
+            if value.producer is not None:
+                by_shape = by_shape or value.producer.op == "shape"
+                pending += [(operand, by_shape) for operand in value.producer.inputs]
+    return found

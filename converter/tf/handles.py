@@ -1,0 +1,72 @@
+"""What a TensorFlow edge may carry besides a tensor. These exist only while a graph is lowered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from converter.ir import Value
+from converter.lowering import Refused, Unsupported
+
+
+class Handle:
+    """A resource or a variant. One that holds tensors lists them, to pass through control flow."""
+
+    def parts(self) -> list[Value]:
+        return []
+
+    def with_parts(self, parts: Sequence[Value]) -> Handle:
+        return self
+
+
+@dataclass(eq=False)
+class Stored(Handle):
+    """A tensor of the checkpoint. Most are never needed, so it is read on first use."""
+
+    read: Callable[[], Value]
+
+
+@dataclass(eq=False)
+class Resource(Handle):
+    """State that is set while the model loads, and only read afterwards."""
+
+    name: str
+    contents: Any = None  # Refused, if setting it was
+
+    def get(self) -> Any:
+        if self.contents is None:
+            raise Unsupported(f"'{self.name}' is neither in the checkpoint nor initialised")
+        return dereference(self.contents)
+
+
+@dataclass(eq=False)
+class Variable(Resource):
+    is_ref: bool = False  # TensorFlow 1: any op may take the variable itself for its value
+
+
+def dereference(operand: Any) -> Any:
+    """The tensor behind an operand that stands for one."""
+    if isinstance(operand, Variable) and operand.is_ref:
+        return operand.get()
+    return operand.read() if isinstance(operand, Stored) else operand
+
+
+def flatten(results: Sequence[Value | Handle | Refused]) -> list[Value]:
+    """The tensors in a list of results."""
+    nested = (
+        [r] if isinstance(r, Value) else r.parts() if isinstance(r, Handle) else [] for r in results
+    )
+    return [part for parts in nested for part in parts]
+
+
+def unflatten(like: Sequence[Any], values: Sequence[Value]) -> list[Any]:
+    """The results `like`, holding these tensors instead."""
+    rest: Iterator[Value] = iter(values)
+
+    def rebuilt(result: Any) -> Any:
+        if isinstance(result, Handle):
+            return result.with_parts([next(rest) for _ in result.parts()])
+        return next(rest) if isinstance(result, Value) else result
+
+    return [rebuilt(result) for result in like]

@@ -1,0 +1,138 @@
+"""One signature of a TensorFlow model, as a Module."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import converter.tf.ops  # noqa: F401  (fills the registry)
+from converter import ir
+from converter.errors import ModelError
+from converter.ir import Module, Spec, Value
+from converter.ir.interpreter import Binder
+from converter.lowering import Known, Lowering, Refused, declare_inputs
+from converter.tf.files import Sparse, Tensor, TfModel
+from converter.tf.frames import Frame, Ref, Session, run
+from converter.tf.handles import Resource
+from converter.tf.registry import LOWERINGS
+
+_TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
+# Up to this GraphDef version, a placeholder of unknown shape was written as a scalar.
+_LAST_AMBIGUOUS_SCALAR = 21
+
+
+class TfFrontEnd:
+    """Restores and initialises the model once, and lowers the signature as often as asked.
+
+    `bind` evaluates host ops for the initialisers, `custom` adds lowerings, and `captures` gives
+    placeholders of the main graph their tensors or resources.
+    """
+
+    def __init__(
+        self,
+        model: TfModel,
+        signature: str | None = None,
+        outputs: Sequence[str] | None = None,
+        *,
+        bind: Binder = lambda node: None,
+        custom: Mapping[str, Lowering] | None = None,
+        captures: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.model = model
+        self.signature_name, self.signature = model.signature(signature, outputs)
+        self.inputs = {k: self._input_spec(k, v) for k, v in self.signature.inputs.items()}
+        self.outputs = {k: _spec(k, v) for k, v in self.signature.outputs.items()}
+        self._session = Session(model, {**LOWERINGS, **(custom or {})}, bind)
+        self._feeds: dict[Ref, Any] = {(k, 0): v for k, v in (captures or {}).items()}
+        for name, path in model.assets.items():
+            self._feeds[name, 0] = ir.constant(os.fsencode(path))
+        self._load()
+
+    def lower(self, known: Known) -> Module:
+        session = dataclasses.replace(self._session, loading=False)
+        with ir.Builder().active() as builder:
+            values, open_inputs = declare_inputs(self.inputs, known)
+        fed = zip(_refs(self.signature.inputs), values.values(), strict=True)
+        frame = Frame(session, self.model.graph, builder, {**self._feeds, **dict(fed)})
+        results = []
+        for name, ref in zip(
+            ir.part_names(self.outputs), _refs(self.signature.outputs), strict=True
+        ):
+            result = run(frame.tensor(ref))
+            if not isinstance(result, Value | Refused):
+                result = frame.read(self.model.graph.nodes[ref[0]], result)
+            if not isinstance(result, Value | Refused):
+                raise ModelError(f"output '{name}' is a resource or a variant, not a tensor")
+            results.append(result)
+        if refused := Refused.among(results):
+            raise refused.error(open_inputs)
+        return Module(builder.finish(results), self.inputs, _refined(self.outputs, results))
+
+    def _load(self) -> None:
+        """What fails here is kept with the resource it was for, and matters only if that is used."""
+        model = self.model
+        feeds = dict(self._feeds)
+        if model.restore_filename is not None:
+            feeds[model.restore_filename, 0] = ir.constant(b"")
+        steps = list(model.initializers) or [
+            name
+            for name, node in model.graph.nodes.items()
+            if node.op.startswith(_TABLE_INITIALIZERS)
+        ]
+        if model.checkpoint is not None and model.restore_op is not None:
+            steps.insert(0, model.restore_op)
+        frame = Frame(self._session, model.graph, ir.Builder(), feeds)
+        refused = run(frame.effects(steps))
+        resources: list[Resource] = list(self._session.resources.values())
+        for resource in resources:
+            if resource.contents is None:
+                resource.contents = refused
+
+    def _input_spec(self, name: str, entry: Tensor | Sparse) -> Spec:
+        spec = _spec(name, entry)
+        tensor = entry.dense_shape if isinstance(entry, Sparse) else entry
+        node = self.model.graph.nodes.get(tensor.ref[0])
+        if node is None or not node.op.startswith("Placeholder"):
+            return spec
+        declared = node.attrs.get("shape")
+        if isinstance(entry, Sparse):
+            known = spec.shape is None and declared and declared[0] is not None
+            return dataclasses.replace(spec, shape=(None,) * declared[0]) if known else spec
+        if declared == () and self.model.producer <= _LAST_AMBIGUOUS_SCALAR:
+            return dataclasses.replace(spec, shape=spec.shape or None)
+        default = None
+        if node.op == "PlaceholderWithDefault" and node.inputs:
+            origin = self.model.graph.nodes.get(node.inputs[0][0])
+            default = origin.attrs.get("value") if origin and origin.op == "Const" else None
+        shape = declared if spec.shape is None else spec.shape
+        return dataclasses.replace(spec, shape=shape, default=default)
+
+
+def _spec(name: str, entry: Tensor | Sparse) -> Spec:
+    dtype = entry.values.dtype if isinstance(entry, Sparse) else entry.dtype
+    if not isinstance(dtype, np.dtype) or dtype not in ir.DTYPES.values():
+        raise ModelError(f"'{name}' has type {dtype.name}, which is not supported")
+    if isinstance(entry, Sparse):
+        return Spec(dtype, entry.shape, sparse=True, aliases=entry.aliases)
+    return Spec(dtype, entry.shape)
+
+
+def _refs(entries: Mapping[str, Tensor | Sparse]) -> list[Ref]:
+    nested = (
+        (e.indices, e.values, e.dense_shape) if isinstance(e, Sparse) else (e,)
+        for e in entries.values()
+    )
+    return [tensor.ref for tensors in nested for tensor in tensors]
+
+
+def _refined(specs: dict[str, Spec], results: Sequence[Any]) -> dict[str, Spec]:
+    """The outputs, with the shapes that lowering found where the file gave none."""
+    values = dict(zip(ir.part_names(specs), results, strict=True))
+    return {
+        name: dataclasses.replace(spec, shape=values[name].shape)
+        if spec.shape is None and not spec.sparse
+        else spec
+        for name, spec in specs.items()
+    }

@@ -1,0 +1,67 @@
+"""Constants, identities, assertions, and the ops that are never run."""
+
+from typing import Any
+
+import numpy as np
+
+from converter import ir
+from converter.ir import Array, Value
+from converter.lowering import Unsupported
+from converter.tf.frames import Site
+from converter.tf.registry import lowers, refuse
+
+_DETAILS_SHOWN = 3
+
+
+@lowers("Const", "HostConst", ignore=["dtype"])
+def const(*, value: Array) -> Value:
+    return ir.constant(value)
+
+
+@lowers("Identity", "IdentityN", "RefIdentity", "Snapshot", "StopGradient", "DeepCopy")
+@lowers("PreventGradient", ignore=["message"])
+@lowers("PlaceholderWithDefault", ignore=["dtype", "shape"])
+def identity(site: Site, *operands: Any) -> list[Any]:
+    return list(operands)
+
+
+@lowers("NoOp", "ControlTrigger")
+def no_op() -> None:
+    pass
+
+
+@lowers("Placeholder", "PlaceholderV2", ignore=["dtype", "shape"])
+def placeholder() -> None:
+    raise Unsupported("the outputs need it, but it is not an input of the signature")
+
+
+@lowers("EnsureShape")
+def ensure_shape(x: Value, *, shape: ir.Shape) -> Value:
+    return ir.ensure_shape(x, shape=shape)
+
+
+@lowers("Assert", ignore=["summarize"])
+def assert_(condition: Value, *data: Value) -> None:
+    words, details = ["assertion failed:"], list[Value]()
+    for item in data:
+        if item.constant is not None:
+            words += map(_text, np.ravel(item.constant)[:_DETAILS_SHOWN].tolist())
+        elif item.shape == () and item.dtype != ir.STRING and len(details) < _DETAILS_SHOWN:
+            words.append(f"{{{len(details)}}}")
+            details.append(item)
+    ir.check(condition, *details, message=" ".join(word for word in words if word))
+
+
+def _text(item: object) -> str:
+    return item.decode(errors="replace") if isinstance(item, bytes) else str(item)
+
+
+refuse(
+    "it reads or writes files",
+    """ReadFile WriteFile MatchingFiles Save SaveV2 SaveSlices Restore RestoreSlice ImmutableConst
+    MergeV2Checkpoints LoadAndRemapMatrix GenerateVocabRemapping PrintV2 DebugIdentity DebugIdentityV2
+    TFRecordDataset TFRecordDatasetV2 TextLineDataset FixedLengthRecordDatasetV2 WholeFileReaderV2
+    TFRecordReaderV2 TextLineReaderV2 ReaderReadV2 CreateSummaryFileWriter WriteSummary""",
+)
+refuse("it runs Python", "PyFunc PyFuncStateless EagerPyFunc")
+refuse("it uses the network", "Rpc TryRpc RpcCall RpcClient RemoteCall Send Recv _Send _Recv")

@@ -1,0 +1,189 @@
+"""Lookup tables. Once loaded, a table is two constants, and a lookup is a search and a gather."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from converter import ir
+from converter.errors import ModelError
+from converter.ir import Array, Value
+from converter.lowering import Refused, Unsupported
+from converter.tf.frames import Site
+from converter.tf.handles import Resource
+from converter.tf.ops.variables import shared_resource
+from converter.tf.registry import lowers, refuse
+from converter.tf.vocabulary import read_vocabulary
+
+# Integer keys that fill at least this share of their range index an array; the rest are searched.
+_DENSE_ENOUGH = 1 / 8
+
+
+@dataclass(eq=False)
+class Table(Resource):
+    """Its contents are (keys, values): distinct keys, and integer ones sorted."""
+
+    key_dtype: Any = ir.STRING
+    value_dtype: Any = ir.INT64
+    mutable: bool = False
+    reserved_keys: tuple[Any, ...] = ()  # what marks the unused buckets of a dense table
+
+    def fill(self, keys: Array, values: Array) -> None:
+        if keys.dtype != self.key_dtype or values.dtype != self.value_dtype:
+            raise ModelError(f"table '{self.name}' is given keys or values of another type")
+        if keys.dtype != ir.STRING and not ir.is_integer(keys.dtype):
+            raise Unsupported(f"keys of type {keys.dtype}")
+        if self.reserved_keys:
+            keys = keys.reshape(len(keys))
+            values = values.reshape(len(keys), *self.get()[1].dims[1:])
+            used = ~np.isin(keys, np.array(self.reserved_keys, keys.dtype))
+            keys, values = keys[used], values[used]
+        if values.shape[: keys.ndim] != keys.shape:
+            raise ModelError(f"table '{self.name}' has {keys.size} keys but {values.size} values")
+        keys, values = keys.reshape(-1), values.reshape(keys.size, *values.shape[keys.ndim :])
+        kept, winner = _last_of_each(keys)
+        if not self.mutable and len(kept) < len(keys) and (values[winner] != values).any():
+            key = keys[(values[winner] != values).argmax()]
+            raise ModelError(f"table '{self.name}' has two values for the key {key!r}")
+        self.contents = ir.constant(keys[kept]), ir.constant(values[kept])
+
+    def entries(self) -> tuple[Value, Value]:
+        entries: tuple[Value, Value] | Refused = self.get()
+        if isinstance(entries, Refused):
+            raise Unsupported(f"table '{self.name}' could not be loaded: {entries.error({})}")
+        return entries
+
+
+def _last_of_each(keys: Array) -> tuple[Array, Array]:
+    """The last position of each distinct key, and that position for each key."""
+    if keys.dtype == ir.STRING:
+        last = {key: position for position, key in enumerate(keys.tolist())}
+        winner = np.array([last[key] for key in keys.tolist()], ir.INT64)
+        return np.array(list(last.values()), ir.INT64), winner
+    _, first, inverse = np.unique(keys[::-1], return_index=True, return_inverse=True)
+    kept = len(keys) - 1 - first
+    return kept, kept[inverse[::-1]]
+
+
+_SHARING = ["use_node_name_sharing"]
+
+
+@lowers("HashTable", "HashTableV2", "AnonymousHashTable", ignore=_SHARING)
+def hash_table(
+    site: Site, *, key_dtype: Any, value_dtype: Any, container: str = "", shared_name: str = ""
+) -> Table:
+    def create(name: str) -> Table:
+        return Table(name, None, key_dtype, value_dtype)
+
+    return shared_resource(site, "table", container, shared_name, create)
+
+
+@lowers(
+    *(
+        f"Mutable{kind}{version}"
+        for kind in ("HashTable", "HashTableOfTensors", "DenseHashTable")
+        for version in ("", "V2")
+    ),
+    ignore=[*_SHARING, "initial_num_buckets", "max_load_factor"],
+)
+def mutable_table(
+    site: Site,
+    *reserved_keys: Any,
+    key_dtype: Any,
+    value_dtype: Any,
+    value_shape: Any = (),
+    container: str = "",
+    shared_name: str = "",
+) -> Table:
+    if any(key.shape != () for key in reserved_keys):
+        raise Unsupported("keys that are vectors")
+
+    def create(name: str) -> Table:
+        empty = np.empty(0, key_dtype), np.empty((0, *value_shape), value_dtype)
+        reserved = tuple(site.evaluate(key).item() for key in reserved_keys)
+        return Table(name, tuple(map(ir.constant, empty)), key_dtype, value_dtype, True, reserved)
+
+    return shared_resource(site, "table", container, shared_name, create)
+
+
+@lowers("InitializeTable", "InitializeTableV2", "LookupTableImport", "LookupTableImportV2")
+def import_entries(site: Site, table: Table, keys: Any, values: Any) -> None:
+    site.require_loading()
+    table.fill(site.evaluate(keys), site.evaluate(values))
+
+
+@lowers("LookupTableInsert", "LookupTableInsertV2")
+def insert_entries(site: Site, table: Table, keys: Any, values: Any) -> None:
+    site.require_loading()
+    old_keys, old_values = (entry.static() for entry in table.entries())
+    added = site.evaluate(values).reshape(-1, *old_values.shape[1:])
+    table.fill(np.append(old_keys, site.evaluate(keys)), np.concatenate([old_values, added]))
+
+
+@lowers("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
+def import_text_file(
+    site: Site,
+    table: Table,
+    filename: Any,
+    *,
+    key_index: int,
+    value_index: int,
+    vocab_size: int = -1,
+    delimiter: bytes = b"\t",
+    offset: int = 0,
+) -> None:
+    site.require_loading()
+    text = site.session.model.read_asset(site.evaluate(filename).item())
+    columns = [(key_index, table.key_dtype), (value_index, table.value_dtype)]
+    table.fill(*read_vocabulary(text, columns, vocab_size, delimiter, offset))
+
+
+@lowers("LookupTableSize", "LookupTableSizeV2")
+def table_size(table: Table) -> Value:
+    return ir.dim(table.entries()[0], 0)
+
+
+@lowers("LookupTableExport", "LookupTableExportV2")
+def export_entries(table: Table) -> tuple[Value, Value]:
+    if table.reserved_keys:
+        raise Unsupported("exporting the buckets of a dense table")
+    return table.entries()
+
+
+@lowers("LookupTableFind", "LookupTableFindV2")
+def find(table: Table, queries: Value, default: Value) -> Value:
+    keys, values = table.entries()
+    search = ir.text.string_index if keys.dtype == ir.STRING else _integer_index
+    positions = search(keys, queries)
+    entries = values.static()
+    if default.constant is not None and default.shape == entries.shape[1:]:
+        if default.shape == () and default.constant.item() == -1 and _counts_up(entries):
+            return ir.cast(positions, values.dtype)
+        # A missing key has position -1, which wraps round to the default.
+        extended = np.concatenate([entries, default.constant[None]])
+        return ir.gather(extended, positions, out_of_range="wrap")
+    found = ir.expand_dims(positions >= 0, axes=range(-entries.ndim + 1, 0))
+    return ir.select(found, ir.gather(values, positions, out_of_range="zero"), default)
+
+
+def _counts_up(entries: Array) -> bool:
+    return ir.is_integer(entries.dtype) and np.array_equal(entries, np.arange(len(entries)))
+
+
+def _integer_index(keys: Value, queries: Value) -> Value:
+    """The position of each query among the sorted keys, or -1."""
+    ir.shared_dtype("a table lookup", keys, queries)
+    ordered, queries = keys.static().astype(ir.INT64), ir.int64(queries)
+    if not len(ordered):
+        return ir.full_like(queries, -1)
+    low, high = int(ordered[0]), int(ordered[-1])
+    if len(ordered) >= (high - low + 1) * _DENSE_ENOUGH:
+        slots = np.zeros(high - low + 1, ir.INT64)
+        slots[ordered - low] = np.arange(1, len(ordered) + 1)
+        return ir.gather(slots, queries - low, out_of_range="zero") - 1
+    nearest = ir.minimum(ir.search_sorted(ordered, queries, side="left"), len(ordered) - 1)
+    found = ir.equal(ir.gather(ordered, nearest, out_of_range="zero"), queries)
+    return ir.select(found, nearest, -1)
+
+
+refuse("it changes a table, and a signature must not", "LookupTableRemoveV2")
