@@ -61,7 +61,7 @@ def embedding_bag(
     if keep is not None:
         keep = shaped("keep", keep, ids.shape).astype(bool)
     sizes = length(count, len(ids)), length(num_rows, row_capacity), length(table_rows, len(table))
-    on_cpu = _native if table.dtype in (np.float32, np.float64) else None
+    on_cpu = _native if table.size and table.dtype in (np.float32, np.float64) else None
     operands = (table, ids, rows, sizes, weights, keep)
     return dispatch.run(_portable, on_cpu, *operands, capacity=int(row_capacity), combiner=combiner)
 

@@ -20,7 +20,7 @@ _PREFIX = "sparsejit_"
 def run(portable: Form, on_cpu: Form | None, *operands: Any, **options: Hashable) -> Any:
     """Call `form(*operands, **options)`. `on_cpu` is None where only the portable form applies."""
     module = native.module("kernels")
-    if module is None or not hasattr(module, "handlers"):
+    if module is None:
         on_cpu = None
     else:
         _register(module)

@@ -11,12 +11,18 @@ from jax_kernels.padded.status import Code, failure, first_entry, first_failure,
 
 
 def sparse_reshape(
-    indices: ArrayLike, shape: ArrayLike, new_shape: ArrayLike, count: Count = None
+    indices: ArrayLike,
+    shape: ArrayLike,
+    new_shape: ArrayLike,
+    count: Count = None,
+    *,
+    on_failure: int = 0,
 ) -> tuple[Array, Array, Array]:
-    """New indices, the new shape with its -1 inferred, and a status. On failure both are zeros.
+    """New indices, the new shape with its -1 inferred, and a status.
 
     The arithmetic is TensorFlow's, done in the widest dtype of the three operands: coordinates are
     not range-checked, division rounds toward zero, and an unchanged shape passes them through.
+    After a failure both results are filled with `on_failure`.
     """
     indices = index_array("indices", indices, 2)
     shape = index_array("shape", shape, 1)
@@ -27,19 +33,23 @@ def sparse_reshape(
     )
     dtype = jnp.result_type(indices, shape, new_shape)
     operands = (operand.astype(dtype) for operand in (indices, shape, new_shape))
-    return dispatch.run(_portable, _native, *operands, length(count, len(indices)))
+    return dispatch.run(_portable, _native, *operands, length(count, len(indices)), fill=on_failure)
 
 
-def _native(indices: Array, shape: Array, new_shape: Array, count: Array) -> tuple[Array, ...]:
+def _native(
+    indices: Array, shape: Array, new_shape: Array, count: Array, *, fill: int
+) -> tuple[Array, ...]:
     results = [
         jax.ShapeDtypeStruct((len(indices), len(new_shape)), indices.dtype),
         jax.ShapeDtypeStruct(new_shape.shape, indices.dtype),
         status_type(),
     ]
-    return dispatch.call("sparse_reshape", results, indices, shape, new_shape, count)
+    return dispatch.call("sparse_reshape", results, indices, shape, new_shape, count, mode=fill)
 
 
-def _portable(indices: Array, shape: Array, new_shape: Array, count: Array) -> tuple[Array, ...]:
+def _portable(
+    indices: Array, shape: Array, new_shape: Array, count: Array, *, fill: int
+) -> tuple[Array, ...]:
     cells, new_shape, status = _resolve(shape, new_shape)
     comparable = len(shape) == len(new_shape)
     unchanged = jnp.all(shape == new_shape) if comparable else jnp.array(False)
@@ -60,7 +70,7 @@ def _portable(indices: Array, shape: Array, new_shape: Array, count: Array) -> t
     if comparable:
         moved = jnp.where(unchanged, indices, moved)
     passed = status[0] == Code.OK
-    return jnp.where(passed, moved, 0), jnp.where(passed, new_shape, 0), status
+    return jnp.where(passed, moved, fill), jnp.where(passed, new_shape, fill), status
 
 
 def _resolve(shape: Array, new_shape: Array) -> tuple[Array, Array, Array]:

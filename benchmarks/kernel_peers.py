@@ -1,0 +1,75 @@
+"""The other ways to do each kernel's work, each in the best form found for it."""
+
+import functools
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import onnx
+import onnx.parser
+
+from benchmarks.timing import Contender, Role
+
+
+@functools.cache
+def _optional(name: str) -> Any:
+    if importlib.util.find_spec(name) is None:
+        print(f"{name} is not installed, so it is left out.", file=sys.stderr)
+        return None
+    return importlib.import_module(name)
+
+
+def jitted(name: str, function: Callable[..., Any], *arrays: Any, role: Role = "peer") -> Contender:
+    """A JAX function, compiled now, on data that is already on the device."""
+    # A new function object, so that jit cannot reuse a trace made with other kernels.
+    compiled, on_device = jax.jit(lambda *args: function(*args)), jax.device_put(arrays)
+    jax.block_until_ready(compiled(*on_device))
+    return Contender(name, lambda: jax.block_until_ready(compiled(*on_device)), role)
+
+
+def tensorflow(function: Callable[..., Any], *arrays: np.ndarray) -> list[Contender]:
+    """`function(tf, *tensors)`, both eager and as a graph: which is faster depends on the size."""
+    if (tf := _optional("tensorflow")) is None:
+        return []
+    tensors = [tf.constant(array) for array in arrays]
+    graph = tf.function(lambda *args: function(tf, *args), autograph=False)
+    concrete = graph.get_concrete_function(*tensors)
+    return [
+        Contender("TensorFlow eager", lambda: function(tf, *tensors)),
+        Contender("TensorFlow graph", lambda: concrete(*tensors)),
+    ]
+
+
+def onnxruntime(body: str, outputs: Sequence[str], **inputs: np.ndarray) -> list[Contender]:
+    """A graph in ONNX's text syntax, with its inputs bound once and its outputs left in place."""
+    if (ort := _optional("onnxruntime")) is None:
+        return []
+    model = onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": 21]> work () => ({", ".join(outputs)}) {{ {body} }}'
+    )
+    for name, array in inputs.items():
+        element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, element, array.shape))
+    options = ort.SessionOptions()
+    options.log_severity_level = 3
+    # Its threads spin during a run, but must not go on to spin through the next contender's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    values = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in inputs.items()}
+    return [
+        Contender(
+            "onnxruntime",
+            lambda: session.run_with_ort_values(None, values),
+            outputs=lambda results: [result.numpy() for result in results],
+        )
+    ]
+
+
+def copy(size: int) -> Contender:
+    """One thread copying `size` bytes between buffers that already exist."""
+    source, target = np.ones(size, np.uint8), np.ones(size, np.uint8)
+    return Contender(f"copy of {size / 1e6:.3g} MB", lambda: np.copyto(target, source), "floor")

@@ -1,0 +1,166 @@
+"""Timing sparsejit against its peers: checked first, measured in turn, reported with the spread."""
+
+import dataclasses
+import json
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+# The subject is what is judged, against the fastest peer. A variant is another form of the subject.
+# A floor does other work, such as a copy of as many bytes, so its result is not checked.
+Role = Literal["subject", "peer", "variant", "floor"]
+
+_SHORTEST_TURN = 0.01
+_FEWEST_TURNS = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Contender:
+    """`run` does the work and waits for it. `outputs` turns its result into arrays, untimed."""
+
+    name: str
+    run: Callable[[], Any]
+    role: Role = "peer"
+    outputs: Callable[[Any], Any] = lambda result: result
+
+
+@dataclasses.dataclass(frozen=True)
+class Timing:
+    """Seconds per call."""
+
+    name: str
+    role: Role
+    median: float
+    lower_quartile: float
+    upper_quartile: float
+    minimum: float
+    calls: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """One piece of work. `target` is the speed-up that the subject is meant to reach."""
+
+    work: str
+    timings: tuple[Timing, ...]
+    target: float | None = None
+
+    def fastest(self, role: Role) -> Timing | None:
+        matching = (timing for timing in self.timings if timing.role == role)
+        return min(matching, key=lambda timing: timing.median, default=None)
+
+    @property
+    def speedup(self) -> float | None:
+        """The fastest peer's median over the subject's."""
+        subject, peer = self.fastest("subject"), self.fastest("peer")
+        return peer.median / subject.median if subject and peer else None
+
+    @property
+    def missed(self) -> bool:
+        return self.target is not None and self.speedup is not None and self.speedup < self.target
+
+
+class DisagreementError(AssertionError):
+    """Two contenders gave different results, so their times cannot be compared."""
+
+
+def measure(
+    work: str,
+    contenders: Sequence[Contender],
+    *,
+    target: float | None = None,
+    rounds: int = 9,
+    seconds_each: float = 1.5,
+    tolerance: float = 1e-4,
+) -> Result:
+    """Check that all agree with the first contender, then time them in rotation.
+
+    Taking turns spreads the machine's slow spells over all of them. Each turn starts with an
+    untimed call, so that no one pays for the caches and threads that another left cold. A slow
+    contender drops out once it has had three turns and `seconds_each`.
+    """
+    _check_agreement(work, contenders, tolerance)
+    samples: list[list[float]] = [[] for _ in contenders]
+    for turn in range(rounds):
+        for contender, seconds in zip(contenders, samples, strict=True):
+            if turn < _FEWEST_TURNS or sum(seconds) < seconds_each:
+                seconds += _take_turn(contender.run)
+    return Result(work, tuple(map(_summarise, contenders, samples)), target)
+
+
+def _take_turn(run: Callable[[], Any]) -> list[float]:
+    run()
+    seconds: list[float] = []
+    end = time.perf_counter() + _SHORTEST_TURN
+    while (start := time.perf_counter()) < end or not seconds:
+        run()
+        seconds.append(time.perf_counter() - start)
+    return seconds
+
+
+def _summarise(contender: Contender, seconds: list[float]) -> Timing:
+    lower, median, upper = statistics.quantiles(seconds, method="inclusive")
+    return Timing(contender.name, contender.role, median, lower, upper, min(seconds), len(seconds))
+
+
+def _check_agreement(work: str, contenders: Sequence[Contender], tolerance: float) -> None:
+    first, *others = (contender for contender in contenders if contender.role != "floor")
+    expected = _named_arrays(first.outputs(first.run()))
+    for other in others:
+        actual = _named_arrays(other.outputs(other.run()))
+        for key in expected.keys() | actual.keys():
+            if not _agree(actual.get(key), expected.get(key), tolerance):
+                raise DisagreementError(f"{work}: {other.name} and {first.name} differ in {key!r}")
+
+
+def _named_arrays(outputs: Any) -> dict[Any, np.ndarray]:
+    if not isinstance(outputs, Mapping):
+        outputs = dict(enumerate(outputs if isinstance(outputs, list | tuple) else [outputs]))
+    return {key: np.asarray(value) for key, value in outputs.items()}
+
+
+def _agree(actual: np.ndarray | None, expected: np.ndarray | None, tolerance: float) -> bool:
+    if actual is None or expected is None or actual.shape != expected.shape:
+        return False
+    if expected.dtype.kind == "f":
+        return np.allclose(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+    return np.array_equal(actual, expected)
+
+
+def print_table(results: Sequence[Result]) -> None:
+    """One line per contender. Speed is relative to the fastest peer."""
+    table = Table("Work", "Contender", box=box.SIMPLE_HEAD)
+    for heading in ("Median ms", "Quartiles", "Minimum", "Speed", "Target"):
+        table.add_column(heading, justify="right")
+    for result in results:
+        peer = result.fastest("peer")
+        for place, timing in enumerate(result.timings):
+            judged = timing.role == "subject" and result.target is not None
+            table.add_row(
+                "" if place else result.work,
+                timing.name,
+                _milliseconds(timing.median),
+                f"{_milliseconds(timing.lower_quartile)}-{_milliseconds(timing.upper_quartile)}",
+                _milliseconds(timing.minimum),
+                f"{peer.median / timing.median:.2f}x" if peer else "",
+                f"{'missed ' * result.missed}{result.target:g}x" if judged else "",
+            )
+        table.add_section()
+    console = Console(markup=False)
+    console.print(table) if console.is_terminal else Console(markup=False, width=200).print(table)
+
+
+def _milliseconds(seconds: float) -> str:
+    return np.format_float_positional(1000 * seconds, 3, fractional=False, trim="-")
+
+
+def write_json(results: Sequence[Result], path: Path) -> None:
+    records = [dataclasses.asdict(result) | {"speedup": result.speedup} for result in results]
+    path.write_text(json.dumps(records, indent=2) + "\n")

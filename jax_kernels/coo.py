@@ -1,0 +1,76 @@
+"""Kernels on sparse tensors in coordinate form: `indices[n, rank]`, `values[n]` and a shape."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from converter.errors import InputError
+from jax_kernels import calling, padded
+from jax_kernels.calling import Operand
+from jax_kernels.padded.operands import require, widest_int
+from jax_kernels.padded.status import Code
+
+
+def sparse_reshape(indices: Operand, shape: Operand, new_shape: Operand) -> tuple[Array, Array]:
+    """The coordinates of the same cells in `new_shape`, and that shape with its -1 inferred.
+
+    >>> indices, shape = sparse_reshape([[0, 1], [1, 2]], [2, 3], [-1, 2])
+    >>> indices.tolist(), shape.tolist()
+    ([[0, 1], [2, 1]], [3, 2])
+
+    As in TensorFlow, entries keep their order, 0 is a size like any other, and coordinates are not
+    checked against the shape. Both shapes may be traced. Where traced shapes do not agree, or have
+    more cells than a 32-bit program can count, both results are filled with -1.
+    """
+    indices, shape = calling.as_indices(indices), calling.as_indices(shape)
+    operands = indices, _wide_enough(shape), calling.as_indices(new_shape)
+    if (
+        any(map(calling.is_traced, operands))
+        and operands[1] is not shape
+        and widest_int() != np.int64
+    ):
+        raise InputError(
+            "sparse_reshape: the shape has more cells than int32 can count: "
+            "trace under jax.enable_x64(True)"
+        )
+    return _sparse_reshape(*operands)
+
+
+def _wide_enough(shape: Array | np.ndarray) -> Array | np.ndarray:
+    """`shape`, as int64 if it is known to have 2**31 cells or more."""
+    if calling.is_traced(shape) or shape.ndim != 1 or shape.dtype.kind != "i":
+        return shape
+    return np.array(shape, np.int64) if math.prod(shape.tolist()) >= 2**31 else shape
+
+
+@calling.kernel("sparse_reshape", *(code for code in Code if code >= Code.NEGATIVE_SIZE))
+def _sparse_reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[object, Array]:
+    indices, shape, status = padded.sparse_reshape(indices, shape, new_shape, on_failure=-1)
+    return (indices, shape), status
+
+
+def sparse_reorder(indices: Operand, values: Operand, shape: Operand) -> tuple[Array, Array]:
+    """The entries sorted by their coordinates, first axis first. Duplicates keep their order.
+
+    >>> indices, values = sparse_reorder([[1, 0], [0, 2], [0, 1]], [10, 20, 30], [2, 3])
+    >>> indices.tolist(), values.tolist()
+    ([[0, 1], [0, 2], [1, 0]], [30, 20, 10])
+
+    Only the length of `shape` matters: the order is right for any number of cells, and for
+    coordinates outside the shape. `values` may have further axes.
+    """
+    shape = calling.as_indices(shape)
+    return _sparse_reorder(calling.as_indices(indices), values, shape_of_shape=jnp.shape(shape))
+
+
+@calling.kernel("sparse_reorder")
+def _sparse_reorder(
+    indices: Array, values: Array, *, shape_of_shape: tuple[int, ...]
+) -> tuple[object, None]:
+    require(
+        shape_of_shape == indices.shape[1:],
+        f"indices of shape {indices.shape} need one size per column, not {shape_of_shape}",
+    )
+    return padded.sparse_reorder(indices, values), None

@@ -1,0 +1,80 @@
+"""Products of a sparse matrix and a dense one."""
+
+from typing import Literal
+
+import jax.numpy as jnp
+from jax import Array
+
+from jax_kernels import calling, padded
+from jax_kernels.calling import Operand
+from jax_kernels.padded.operands import require, shaped
+from jax_kernels.padded.status import Code
+
+
+def embedding_bag(
+    table: Operand,
+    ids: Operand,
+    rows: Operand,
+    num_rows: int,
+    weights: Operand | None = None,
+    combiner: Literal["sum", "mean", "sqrtn"] = "sum",
+) -> Array:
+    """For each of `num_rows` rows, the weighted sum of the `table[ids[i]]` whose `rows[i]` it is.
+
+    >>> table = [[1.0, 10.0], [2.0, 20.0], [4.0, 40.0]]
+    >>> embedding_bag(table, ids=[0, 1, 2], rows=[0, 0, 2], num_rows=3).tolist()
+    [[3.0, 30.0], [0.0, 0.0], [4.0, 40.0]]
+    >>> embedding_bag(table, [0, 2], [0, 0], 1, weights=[3.0, 1.0], combiner="mean").tolist()
+    [[1.75, 17.5]]
+
+    "mean" divides by the sum of the row's weights, and "sqrtn" by the root of the sum of their
+    squares. A row with no entries, or a zero divisor, is 0. Weights are rounded to the dtype of a
+    float table. `rows` may come in any order; sorted is fastest. `num_rows` must be static.
+
+    An id or row out of range is an error. Under `jit` its entry is left out.
+    """
+    operands = table, calling.as_indices(ids), calling.as_indices(rows), weights
+    num_rows = calling.static_int("num_rows", num_rows)
+    return _embedding_bag(*operands, num_rows=num_rows, combiner=combiner)
+
+
+@calling.kernel("embedding_bag", Code.INDEX, Code.ROW)
+def _embedding_bag(
+    table: Array, ids: Array, rows: Array, weights: Array | None, *, num_rows: int, combiner: str
+) -> tuple[Array, Array]:
+    if weights is not None:
+        rounds = jnp.issubdtype(table.dtype, jnp.floating) and not jnp.iscomplexobj(weights)
+        dtype = table.dtype if rounds else jnp.result_type(table, weights)
+        table, weights = table.astype(dtype), weights.astype(dtype)
+    return padded.embedding_bag(table, ids, rows, num_rows, weights=weights, combiner=combiner)
+
+
+def sparse_dense_matmul(indices: Operand, values: Operand, shape: Operand, dense: Operand) -> Array:
+    """The product of a sparse matrix in coordinate form and a dense matrix or vector.
+
+    >>> dense = [[1.0, 2.0], [3.0, 4.0]]
+    >>> sparse_dense_matmul([[0, 1], [2, 0]], [10.0, -1.0], (3, 2), dense).tolist()
+    [[30.0, 40.0], [0.0, 0.0], [-1.0, -2.0]]
+
+    Entries may come in any order, and duplicates add up; sorted by row is fastest. Only the rows
+    of `dense` that an entry names are read. `shape` must be static.
+
+    An index outside the shape is an error. Under `jit` its entry is left out.
+    """
+    sizes = calling.static_shape("shape", shape)
+    return _sparse_dense_matmul(calling.as_indices(indices), values, dense, shape=sizes)
+
+
+@calling.kernel("sparse_dense_matmul", Code.INDEX, Code.ROW)
+def _sparse_dense_matmul(
+    indices: Array, values: Array, dense: Array, *, shape: tuple[int, ...]
+) -> tuple[Array, Array]:
+    require(
+        len(shape) == 2 and shape[1:] == dense.shape[:1],
+        f"cannot multiply a sparse matrix of shape {shape} by an array of shape {dense.shape}",
+    )
+    require(values.ndim == 1, f"values must have rank 1, not shape {values.shape}")
+    rows, columns = jnp.unstack(shaped("indices", indices, (len(values), 2)), axis=1)
+    dtype = jnp.result_type(values, dense)
+    weights = values.astype(dtype)
+    return padded.embedding_bag(dense.astype(dtype), columns, rows, shape[0], weights=weights)
