@@ -9,7 +9,7 @@ from converter.errors import InputError
 from converter.ir.interpreter import Interpreter
 from converter.tf.files import parse_graph_def
 from converter.tf.importer import TfFrontEnd
-from jax_kernels.runtime.host_rules import bind as bind_host_op
+from jax_kernels.runtime.host_rules import bind_host_op
 
 
 def array(x):
