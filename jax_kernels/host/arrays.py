@@ -1,0 +1,65 @@
+"""String tensors, row splits, and the choice of native twin."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from converter.errors import InputError
+from jax_kernels import native
+
+Array = np.ndarray
+Routine = Callable[..., Array]
+TupleRoutine = Callable[..., tuple[Array, ...]]
+
+_Portable = TypeVar("_Portable", bound=Callable[..., Any])
+
+
+def fastest(portable: _Portable) -> _Portable:
+    """The native function or class of the same name, unless the portable forms are to run."""
+    module = native.module("text")
+    return portable if module is None else getattr(module, portable.__name__.lstrip("_"))
+
+
+def elements(strings: Array) -> list[bytes]:
+    """The strings of a tensor, in row-major order."""
+    return np.asarray(strings, object).ravel().tolist()
+
+
+def tensor(values: Iterable[Any], shape: Sequence[int] = (-1,), dtype: Any = object) -> Array:
+    """A tensor of these scalars. Unlike `np.array`, it keeps the trailing NULs of strings."""
+    return np.fromiter(values, dtype).reshape(shape)
+
+
+def map_strings(function: Callable[[bytes], Any], dtype: Any, strings: Array) -> Array:
+    """Apply a Python function to every string."""
+    strings = np.asarray(strings, object)
+    return tensor(map(function, elements(strings)), strings.shape, dtype)
+
+
+def splits_of(lengths: Array | Sequence[int]) -> Array:
+    """The row splits of rows of these lengths."""
+    splits = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=splits[1:], dtype=np.int64)
+    return splits
+
+
+def row_lengths(splits: Array, size: int) -> Array:
+    """The length of each row of a ragged tensor with `size` values, whose splits are validated."""
+    splits = np.asarray(splits, np.int64)
+    spans_values = splits.ndim == 1 and splits.size and splits[0] == 0 and splits[-1] == size
+    if not spans_values or (splits[1:] < splits[:-1]).any():
+        raise InputError(f"row splits must rise from 0 to the number of values, {size}")
+    return np.diff(splits)
+
+
+def sparse_indices(lengths: Array) -> Array:
+    """The [row, place in the row] of every value, for rows of these lengths."""
+    rows = np.repeat(np.arange(len(lengths), dtype=np.int64), lengths)
+    return np.stack([rows, np.arange(len(rows)) - splits_of(lengths)[rows]], axis=1)
+
+
+def sparse_matrix(lengths: Array, values: Array) -> tuple[Array, Array, Array]:
+    """The indices, values and dense shape of the sparse matrix with rows of these lengths."""
+    shape = np.array([len(lengths), lengths.max(initial=0)], np.int64)
+    return sparse_indices(lengths), values, shape

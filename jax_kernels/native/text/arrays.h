@@ -1,0 +1,115 @@
+// NumPy arrays as the text routines see them. A string tensor is an object array of bytes.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#define PY_ARRAY_UNIQUE_SYMBOL sparsejit_text_numpy
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#ifndef TEXT_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace text {
+
+namespace nb = nanobind;
+using Bytes = std::string_view;
+using Shape = std::span<const npy_intp>;
+using Splits = std::vector<int64_t>;  // Row i holds the values from splits[i] to splits[i + 1].
+
+// Raises InputError.
+[[noreturn]] void Reject(const std::string& message);
+
+// Raises InputError if a tensor of this shape is over the limit that converter.limits sets.
+void CheckAllocation(Shape shape, size_t itemsize);
+
+inline Bytes View(nb::handle bytes) {
+  if (!bytes.ptr() || !PyBytes_Check(bytes.ptr())) {
+    throw nb::type_error("a string tensor must hold bytes");
+  }
+  return {PyBytes_AS_STRING(bytes.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(bytes.ptr()))};
+}
+
+inline PyObject* Checked(PyObject* object) {
+  if (!object) throw nb::python_error();
+  return object;
+}
+
+inline PyObject* NewBytes(Bytes bytes) {
+  return Checked(PyBytes_FromStringAndSize(bytes.data(), static_cast<Py_ssize_t>(bytes.size())));
+}
+
+// A C-contiguous array. New object arrays hold null pointers until they are filled.
+template <typename T>
+class Array : public nb::object {
+ public:
+  static constexpr int kType = std::is_same_v<T, PyObject*> ? NPY_OBJECT
+                               : std::is_same_v<T, float>   ? NPY_FLOAT32
+                                                            : NPY_INT64;
+
+  // Copies only what is strided, misaligned or of a narrower type.
+  static Array From(nb::handle source) {
+    auto* array = reinterpret_cast<PyArrayObject*>(source.ptr());
+    if (PyArray_Check(source.ptr()) && PyArray_TYPE(array) == kType && PyArray_ISCARRAY_RO(array)) {
+      return Array(Py_NewRef(source.ptr()));
+    }
+    return Array(PyArray_FROM_OTF(source.ptr(), kType, NPY_ARRAY_IN_ARRAY));
+  }
+
+  static Array New(Shape shape) {
+    CheckAllocation(shape, sizeof(T));
+    return Array(PyArray_SimpleNew(static_cast<int>(shape.size()), shape.data(), kType));
+  }
+
+  static Array New(std::initializer_list<npy_intp> shape) {
+    return New(Shape(shape.begin(), shape.size()));
+  }
+
+  Shape shape() const { return {PyArray_DIMS(array()), static_cast<size_t>(PyArray_NDIM(array()))}; }
+  size_t rank() const { return shape().size(); }
+  int64_t size() const { return size_; }
+  T* data() const { return data_; }
+  T& operator[](int64_t i) const { return data_[i]; }
+
+ private:
+  explicit Array(PyObject* owned)
+      : nb::object(nb::steal(Checked(owned))),
+        data_(static_cast<T*>(PyArray_DATA(array()))),
+        size_(PyArray_SIZE(array())) {}
+
+  PyArrayObject* array() const { return reinterpret_cast<PyArrayObject*>(ptr()); }
+
+  T* data_;
+  int64_t size_;
+};
+
+using Strings = Array<PyObject*>;
+using Integers = Array<int64_t>;
+
+Integers ToArray(std::span<const int64_t> values);
+
+// The row splits of a ragged tensor with `size` values, validated.
+Splits ReadSplits(nb::handle splits, int64_t size);
+
+int64_t LongestRow(const Splits& splits);
+
+// The [row, place in the row] of every value.
+Integers SparseIndices(const Splits& splits);
+
+// The indices, values and dense shape of the sparse matrix whose rows these are.
+nb::tuple SparseMatrix(const Splits& splits, nb::handle values);
+
+void DefineCrosses(nb::module_& module);
+void DefineHashing(nb::module_& module);
+void DefineRecords(nb::module_& module);
+void DefineStrings(nb::module_& module);
+
+}  // namespace text
