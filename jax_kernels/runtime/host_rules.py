@@ -12,7 +12,7 @@ from jax_kernels.host import binary, characters, crosses, hashing, numerals, rec
 Rule = Callable[[ir.Node], Step]
 
 
-def bind(node: ir.Node) -> Step | None:
+def bind_host_op(node: ir.Node) -> Step | None:
     """The node's step for an `Interpreter`, or None if it is not a host op.
 
     The step is native or portable, as `jax_kernels.native` chooses at this moment.

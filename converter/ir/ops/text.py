@@ -131,7 +131,7 @@ def string_length(x: Value, *, utf8: bool = False) -> TensorType:
 
 @core_op()
 def substring(x: Value, start: Value, length: Value, *, utf8: bool = False) -> TensorType:
-    """A negative start counts from the end, and a negative length takes the rest."""
+    """A negative start counts from the end. A negative length takes all bytes, or no characters."""
     shared_dtype("substring", x, kinds="s")
     shared_dtype("substring", start, length, kinds="i")
     return TensorType(STRING, broadcast_shapes(x.shape, start.shape))
