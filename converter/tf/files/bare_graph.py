@@ -7,14 +7,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from converter.errors import ModelError
-from converter.tf.files.graphs import ancestors, parse_ref
+from converter.tf.files.graphs import ancestors, dependencies, parse_ref, reachable
 from converter.tf.files.op_defs import OpDefs
 from converter.tf.files.signatures import listing
 from converter.tf.files.types import (
     UNKNOWN_TYPE,
     OpaqueType,
     Ref,
-    Shape,
     Signature,
     Sparse,
     Tensor,
@@ -32,6 +31,7 @@ _NOT_AN_ANSWER = re.compile(
 )
 _LAST_PRODUCER_WITH_VAGUE_SCALARS = 21  # until then, a Placeholder's shape [] also meant "unknown"
 _NAMES_SHOWN = 20
+_MAX_SINKS = 4096
 
 
 def infer_signature(
@@ -40,6 +40,8 @@ def infer_signature(
     refs = _sinks(graph, ops) if outputs is None else [_find(graph, ops, text) for text in outputs]
     if not refs:
         raise ModelError("the graph has no node that looks like an output; name the outputs")
+    if outputs is None and len(refs) > _MAX_SINKS:
+        raise ModelError(f"the graph ends in over {_MAX_SINKS:,} tensors; name the outputs")
     needed = ancestors(graph, (name for name, _ in refs))
     fed = [(name, 0) for name, node in graph.nodes.items() if node.op in _FED_OPS]
 
@@ -60,11 +62,11 @@ def table_initializers(graph: TfGraph) -> list[str]:
 
 
 def _descendants(graph: TfGraph, roots: Iterable[TfNode]) -> set[str]:
-    backwards = {name: TfNode(name, node.op, [], [], {}) for name, node in graph.nodes.items()}
+    consumers: dict[str, list[str]] = {name: [] for name in graph.nodes}
     for name, node in graph.nodes.items():
-        for producer in [producer for producer, _ in node.inputs] + node.controls:
-            backwards[producer].controls.append(name)
-    return ancestors(TfGraph(graph.name, backwards), (node.name for node in roots))
+        for producer in dependencies(node):
+            consumers[producer].append(name)
+    return reachable((node.name for node in roots), consumers.__getitem__)
 
 
 def _output_count(node: TfNode, ops: OpDefs) -> int | None:
@@ -74,14 +76,15 @@ def _output_count(node: TfNode, ops: OpDefs) -> int | None:
 
 def _sinks(graph: TfGraph, ops: OpDefs) -> list[Ref]:
     nodes = graph.nodes
-    used = {producer for node in nodes.values() for producer, _ in node.inputs}
-    used.update(name for node in nodes.values() for name in node.controls)
+    used = {producer for node in nodes.values() for producer in dependencies(node)}
     used |= _descendants(graph, (node for node in nodes.values() if _SAVER_OP.fullmatch(node.op)))
     refs = []
     for name, node in nodes.items():
         if name not in used and not _NOT_AN_ANSWER.fullmatch(node.op) and not _is_stub(node, graph):
             count = _output_count(node, ops)
             refs += [(name, index) for index in range(1 if count is None else count)]
+            if len(refs) > _MAX_SINKS:
+                break
     return refs
 
 
@@ -108,16 +111,16 @@ def _find(graph: TfGraph, ops: OpDefs, text: str) -> Ref:
 
 
 def _describe(node: TfNode, index: int, producer: int) -> Tensor:
+    ref = node.name, index
+    dtype = node.attrs.get("T" if node.op == "Identity" else "dtype")
+    typed = dtype if isinstance(dtype, np.dtype | OpaqueType) else None
     if node.op not in _FED_OPS:
-        dtype = node.attrs.get("T") if node.op == "Identity" else None
-        known = isinstance(dtype, np.dtype | OpaqueType)
-        return Tensor((node.name, index), dtype if known else UNKNOWN_TYPE, None)  # type: ignore[arg-type]
-    dtype, shape = node.attrs.get("dtype"), node.attrs.get("shape")
-    if not isinstance(dtype, np.dtype | OpaqueType) or not _is_shape(shape):
+        return Tensor(ref, UNKNOWN_TYPE if typed is None or node.op != "Identity" else typed, None)
+    shape = node.attrs.get("shape")
+    if typed is None or not _is_shape(shape):
         raise ModelError(f"the placeholder {node.name!r} has no valid dtype and shape")
     vague = node.op == "Placeholder" and producer <= _LAST_PRODUCER_WITH_VAGUE_SCALARS
-    known_shape: Shape = None if vague and shape == () else shape
-    return Tensor((node.name, index), dtype, known_shape)
+    return Tensor(ref, typed, None if vague and shape == () else shape)
 
 
 def _is_shape(value: object) -> bool:

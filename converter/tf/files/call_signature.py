@@ -13,6 +13,7 @@ from converter.tf.files.structures import Path, Spec, decode_structure, leaves, 
 from converter.tf.files.types import FunctionRef, Ref, Signature, Sparse, Tensor, TfGraph, TfNode
 
 CALL = "__call__"
+_INFERENCE = (("training",), False)  # says no more than training=None
 
 
 def find_call(objects: ObjectGraph) -> int | None:
@@ -87,9 +88,6 @@ def _constants(arguments: dict[str, Any]) -> str:
         for path, leaf in leaves(arguments)
         if leaf is not None and not isinstance(leaf, Spec) and (path, leaf) != _INFERENCE
     )
-
-
-_INFERENCE = (("training",), False)  # says no more than training=None
 
 
 def _generality(arguments: dict[str, Any]) -> tuple[int, int]:

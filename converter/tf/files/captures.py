@@ -71,8 +71,12 @@ class Captures:
         if function is None:
             return {}
         restores = self._restores(self._functions[function], call.inputs, {}, _MAX_STEPS)
-        found = {self._owner(key): ref for key, ref in restores}
-        return {number: ref for number, ref in found.items() if number is not None}
+        found: dict[int, set[Ref]] = {}
+        for key, ref in restores:
+            if (number := self._owner(key)) is not None:
+                found.setdefault(number, set()).add(ref)
+        # An object that restores several resources, as in slices, is none of them.
+        return {number: refs.pop() for number, refs in found.items() if len(refs) == 1}
 
     def _restores(
         self, body: TfGraph, passed: Sequence[Ref | str | None], seen: dict[str, int], depth: int

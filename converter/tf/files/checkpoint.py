@@ -65,7 +65,7 @@ class Checkpoint:
         tensor = _aligned_empty(slices.box_shape(wanted), dtype)
         for piece in pieces:
             shared = slices.intersect(piece.box, wanted)
-            out = tensor[(*slices.index_within(shared, wanted), ...)]
+            out = slices.view(tensor, wanted, shared)
             with self._folder.open(piece.shard) as file:
                 file.seek(piece.offset)
                 read = _read_strings if dtype == STRING else _read_numbers
@@ -98,7 +98,8 @@ class Checkpoint:
                     f"{piece.shard} is cut short: it has {stored[piece.shard]:,} bytes, "
                     f"and the tensor ends at {piece.offset + piece.size:,}"
                 )
-        if sum(piece.size for piece in pieces) > sum(stored.values()):  # they share their bytes
+        # No bytes vouch for an empty tensor's dimensions, nor do bytes that pieces share.
+        if not pieces or sum(piece.size for piece in pieces) > sum(stored.values()):
             limits.check_allocation(slices.box_shape(wanted), dtype.itemsize, ModelError)
         return pieces
 
@@ -162,7 +163,7 @@ def _read_numbers(file: BinaryIO, piece: _Piece, shared: Box, out: np.ndarray) -
         chunk = np.empty(slices.box_shape(box), out.dtype)
         crc = _fill(file, chunk, crc)
         if all(part := slices.intersect(box, shared)):
-            out[slices.index_within(part, shared)] = chunk[slices.index_within(part, box)]
+            slices.view(out, shared, part)[...] = slices.view(chunk, box, part)
     return crc
 
 
@@ -176,5 +177,5 @@ def _read_strings(file: BinaryIO, piece: _Piece, shared: Box, out: np.ndarray) -
     if masked(crc).to_bytes(4, "little") != data[end : end + 4]:
         raise ModelError(f"its string lengths in {piece.shard} fail their checksum")
     strings = split_strings(data, end + 4, lengths).reshape(slices.box_shape(piece.box))
-    out[...] = strings[(*slices.index_within(shared, piece.box), ...)]
+    out[...] = slices.view(strings, piece.box, shared)
     return extend_crc32c(crc, np.frombuffer(data, np.uint8)[end:])

@@ -1,7 +1,7 @@
 """GraphDefs and their function libraries, as TfGraphs."""
 
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
 from converter import limits
 from converter.errors import ModelError
@@ -13,6 +13,7 @@ from converter.tf.files.types import FunctionRef, Ref, TfGraph, TfNode
 
 _INDEX = re.compile(r"[0-9]{1,9}")
 _CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
+_MAX_LISTED = 4096  # tensors per function that whole-list references may stand for
 _UNORDERED = " (the file does not define its outputs)"
 
 
@@ -35,16 +36,23 @@ def unused_name(name: str, *taken: Container[str]) -> str:
     return name
 
 
-def ancestors(graph: TfGraph, names: Iterable[str]) -> set[str]:
-    """These main-graph nodes, and all that they depend on for data or control."""
+def dependencies(node: TfNode) -> list[str]:
+    return [producer for producer, _ in node.inputs] + node.controls
+
+
+def reachable(names: Iterable[str], neighbours: Callable[[str], list[str]]) -> set[str]:
     seen: set[str] = set()
     pending = list(names)
     while pending:
         if (name := pending.pop()) not in seen:
             seen.add(name)
-            node = graph.nodes[name]
-            pending += [producer for producer, _ in node.inputs] + node.controls
+            pending += neighbours(name)
     return seen
+
+
+def ancestors(graph: TfGraph, names: Iterable[str]) -> set[str]:
+    """These main-graph nodes, and all that they depend on for data or control."""
+    return reachable(names, lambda name: dependencies(graph.nodes[name]))
 
 
 def callee(node: TfNode, functions: Container[str]) -> str | None:
@@ -127,6 +135,7 @@ class _FunctionReader:
         self._arguments: dict[str, str] = {}  # the name in the file -> one that no node has
         self._spans: dict[str, dict[str, range] | None] = {}
         self._outputs_used: dict[str, set[tuple[str, int]]] = {}  # of ops with no definition
+        self._listed = 0
 
     def read(self) -> TfGraph:
         signature = self._proto.signature
@@ -186,8 +195,9 @@ class _FunctionReader:
             raise ModelError(f"{text!r} refers to an output that {self._nodes[name].op} lacks")
         if index:
             return [(name, spans[output][position])]
-        if len(spans[output]) > _MAX_LIST:
-            raise ModelError(f"{text!r} stands for more than {_MAX_LIST:,} tensors")
+        self._listed += len(spans[output][1:])
+        if self._listed > _MAX_LISTED:
+            raise ModelError(f"references such as {text!r} stand for over {_MAX_LISTED:,} tensors")
         return [(name, flat) for flat in spans[output]]
 
     def _mark_unordered_ops(self) -> None:
@@ -199,6 +209,3 @@ class _FunctionReader:
             several = isinstance(shapes, tuple) and len(shapes) > 1
             if several or len(used) > 1 or any(position for _, position in used):
                 node.op += _UNORDERED
-
-
-_MAX_LIST = 4096

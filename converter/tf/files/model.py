@@ -117,6 +117,8 @@ class _BareGraph(TfModel):
 
 class _SavedModel(TfModel):
     _folder: Folder
+    _meta: Proto  # the meta graph that the attributes describe
+    _call: Signature | None
 
     def __init__(self, proto: Proto, folder: Folder, source: str) -> None:
         if not proto.meta_graphs:
@@ -163,9 +165,9 @@ class _SavedModel(TfModel):
         return add_call(number, objects, captures, self.graph)
 
     def _select(self, meta: Proto) -> None:
+        self._meta = self._call = None
         self._read_graph(meta.graph_def, meta.meta_info_def.stripped_op_list.op, self._source)
         self._objects = ObjectGraph(meta.object_graph_def, self.functions)
-        self._call: Signature | None = None
         self.initializers = [self._node(name, "an initialiser") for name in _initializers(meta)]
         assets = _asset_files(meta)
         self._asset_nodes = [self._node(asset.tensor_info.name, "an asset") for asset in assets]

@@ -64,8 +64,6 @@ class ObjectGraph:
         arguments = decode_structure(saved.canonicalized_input_signature)
         dtypes = [dtype for _, spec in specs(arguments) for dtype, _ in spec.parts]
         declared = [dtype for _, dtype in body.arguments]
-        if len(dtypes) + len(captures) != len(declared) or [*map(str, dtypes)] != [
-            *map(str, declared[: len(dtypes)])
-        ]:
+        if len(dtypes) + len(captures) != len(declared) or dtypes != declared[: len(dtypes)]:
             raise ModelError(f"function {function!r} and the object graph differ on its arguments")
         return Trace(body, arguments, decode_structure(saved.output_signature), captures)

@@ -10,6 +10,7 @@ from converter.tf.files.protos import Proto
 from converter.tf.files.types import TfNode
 
 OUTPUTS_TABLE = Path(__file__).with_name("op_outputs.txt")
+_MAX_OUTPUTS = 1 << 20
 
 
 class OutputArg(NamedTuple):
@@ -58,9 +59,6 @@ class OpDefs:
             stop = start + (_count(node, count_attr) if count_attr else 1)
             spans[name], start = range(start, stop), stop
         return spans
-
-
-_MAX_OUTPUTS = 1 << 20
 
 
 def _count(node: TfNode, attr: str) -> int:

@@ -8,7 +8,7 @@ import functools
 import re
 from typing import Any, TypeAlias
 
-from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory, text_format
 from google.protobuf.message import DecodeError
 
 from converter.errors import ModelError
@@ -196,8 +196,6 @@ def parse(name: str, data: bytes, source: str) -> Proto:
     """Parse binary or text format, told apart by content: files are often misnamed."""
     if _CONTROL_BYTE.search(data, 0, 4096):
         return parse_binary(name, data, source)
-    from google.protobuf import text_format  # slow to import, and rarely needed
-
     any_types: Any = _AnyTypes()
     try:
         return text_format.Parse(

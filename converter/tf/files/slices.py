@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -59,10 +59,11 @@ def intersect(a: Box, b: Box) -> Box:
     )
 
 
-def index_within(inner: Box, outer: Box) -> tuple[slice, ...]:
-    return tuple(
-        slice(x.start - y.start, x.stop - y.start) for x, y in zip(inner, outer, strict=True)
-    )
+def view(array: np.ndarray, held: Box, part: Box) -> np.ndarray:
+    """A part of a tensor, from an array that holds the box `held` of it."""
+    pairs = zip(part, held, strict=True)
+    index: Any = (*(slice(x.start - y.start, x.stop - y.start) for x, y in pairs), ...)
+    return array[index]
 
 
 def any_overlap(boxes: Sequence[Box]) -> bool:

@@ -1,10 +1,9 @@
 """Types, shapes and tensors, from their protobuf form."""
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
 
-import ml_dtypes
 import numpy as np
 
 from converter import limits
@@ -18,35 +17,34 @@ INT64 = np.dtype(np.int64)
 _MAX_RANK = 64  # NumPy's
 _MAX_LENGTH_BYTES = 8  # a longer varint is no string's length, and would overflow an int64
 
-# TensorFlow's name -> dtype, the TensorProto field that lists values, and that field's dtype.
-_STORAGE: dict[str, tuple[type, str, type]] = {
-    "bool": (np.bool_, "bool_val", np.bool_),
-    "int8": (np.int8, "int_val", np.int8),
-    "int16": (np.int16, "int_val", np.int16),
-    "int32": (np.int32, "int_val", np.int32),
-    "int64": (np.int64, "int64_val", np.int64),
-    "uint8": (np.uint8, "int_val", np.uint8),
-    "uint16": (np.uint16, "int_val", np.uint16),
-    "uint32": (np.uint32, "uint32_val", np.uint32),
-    "uint64": (np.uint64, "uint64_val", np.uint64),
-    "half": (np.float16, "half_val", np.uint16),
-    "bfloat16": (ml_dtypes.bfloat16, "half_val", np.uint16),
-    "float": (np.float32, "float_val", np.float32),
-    "double": (np.float64, "double_val", np.float64),
-    "complex64": (np.complex64, "scomplex_val", np.float32),
-    "complex128": (np.complex128, "dcomplex_val", np.float64),
-    "string": (object, "string_val", object),
-}
-_LISTED_IN = {np.dtype(dtype): (field, listed) for dtype, field, listed in _STORAGE.values()}
-_DTYPES: dict[int, DType] = {
-    number + offset: np.dtype(_STORAGE[name][0]) if name in _STORAGE else OpaqueType(name)
-    for number, name in enumerate(DATA_TYPES)
-    for offset in (0, REF_OFFSET)
+_NUMPY_NAMES = {"half": "float16", "float": "float32", "double": "float64", "string": "object"}
+# A dtype's name -> the TensorProto field that lists its values, and that field's type.
+_LISTED_IN: dict[str, tuple[str, type]] = {
+    "bool": ("bool_val", np.bool_),
+    **dict.fromkeys(["int8", "int16", "int32", "uint8", "uint16"], ("int_val", np.int32)),
+    "int64": ("int64_val", np.int64),
+    "uint32": ("uint32_val", np.uint32),
+    "uint64": ("uint64_val", np.uint64),
+    "float16": ("half_val", np.int32),
+    "bfloat16": ("half_val", np.int32),
+    "float32": ("float_val", np.float32),
+    "float64": ("double_val", np.float64),
+    "complex64": ("scomplex_val", np.float32),
+    "complex128": ("dcomplex_val", np.float64),
+    "object": ("string_val", object),
 }
 
 
+@functools.lru_cache(maxsize=256)
 def decode_dtype(number: int) -> DType:
-    return _DTYPES[number] if number in _DTYPES else OpaqueType(f"type {number}")
+    base = number - REF_OFFSET if number > REF_OFFSET else number
+    name = DATA_TYPES[base] if 0 <= base < len(DATA_TYPES) else f"type {number}"
+    if name == "bfloat16":
+        import ml_dtypes  # slow to import
+
+        return np.dtype(ml_dtypes.bfloat16)
+    name = _NUMPY_NAMES.get(name, name)
+    return np.dtype(name) if name in _LISTED_IN else OpaqueType(name)
 
 
 def decode_shape(proto: Proto) -> Shape:
@@ -95,17 +93,16 @@ def decode_tensor(proto: Proto) -> np.ndarray:
 
 
 def _listed_values(proto: Proto, dtype: np.dtype) -> np.ndarray:
-    field, listed = _LISTED_IN[dtype]
+    field, listed = _LISTED_IN[dtype.name]
     items = getattr(proto, field)
-    if dtype == STRING:
-        return _object_array(list(items))
-    # Narrow integers are listed as int32.
-    values: np.ndarray = np.fromiter(
-        items, np.int32 if field in ("int_val", "half_val") else listed
-    )
-    if dtype.kind == "c" and len(values) % 2:
+    values: np.ndarray = np.fromiter(items, listed, len(items))
+    if field == "half_val":  # bit patterns
+        return values.astype(np.uint16).view(dtype)
+    if dtype.kind != "c":
+        return values.astype(dtype, copy=False)
+    if len(values) % 2:
         raise ModelError("a complex tensor lists an odd number of parts")
-    return values.astype(listed, copy=False).view(dtype)
+    return values.view(dtype)
 
 
 def _unpack(content: bytes, dtype: np.dtype, size: int) -> np.ndarray:
@@ -141,8 +138,4 @@ def split_strings(data: bytes, start: int, lengths: np.ndarray) -> np.ndarray:
     offsets = list(itertools.accumulate(lengths.tolist(), initial=start))
     if offsets[-1] != len(data):
         raise ModelError("a string tensor's lengths do not add up to its size")
-    return _object_array([data[a:b] for a, b in itertools.pairwise(offsets)])
-
-
-def _object_array(strings: Sequence[bytes]) -> np.ndarray:
-    return np.fromiter(strings, STRING, len(strings))
+    return np.fromiter((data[a:b] for a, b in itertools.pairwise(offsets)), STRING, len(lengths))

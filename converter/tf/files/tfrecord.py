@@ -20,6 +20,7 @@ _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
 _CHUNK_BYTES = 1 << 20
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_DAMAGED = "the file is damaged, or is not a TFRecord file"
 
 
 def read_records(source: File) -> Iterator[bytes]:
@@ -34,7 +35,8 @@ def read_records(source: File) -> Iterator[bytes]:
                 yield record
                 done += 1
     except (InputError, zlib.error) as error:
-        raise InputError(f"record {done + 1} of {_name(source)}: {error}") from None
+        cause = error if isinstance(error, InputError) else f"it cannot be decompressed: {_DAMAGED}"
+        raise InputError(f"record {done + 1} of {_name(source)}: {cause}") from None
     except OSError as error:
         raise InputError(f"cannot read {_name(source)}: {error.strerror or error}") from None
 
@@ -106,7 +108,7 @@ def _split(chunks: Iterable[bytes]) -> Iterator[bytes]:
         while at + header_size <= held:
             length, checksum = read_header(data, at)
             if checksum != _length_checksum(length):
-                raise InputError("its length fails its checksum: damaged, or not a TFRecord file")
+                raise InputError(f"its length fails its checksum: {_DAMAGED}")
             end = at + header_size + length
             if end + footer_size > held:
                 limits.check_allocation([length], 1)
