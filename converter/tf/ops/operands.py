@@ -1,0 +1,62 @@
+"""Reading and checking the operands of dense ops. Nothing is emitted for what is already known."""
+
+from typing import Any
+
+from converter import ir
+from converter.ir import Value
+
+
+def static_int(operand: Value) -> int:
+    return int(operand.static().item())
+
+
+def static_ints(operand: Value) -> list[int]:
+    return [int(item) for item in operand.static().flat]
+
+
+def elements(vector: Value) -> list[int | Value]:
+    """The elements of a short integer vector: numbers where known, else int64 scalars."""
+    known = vector.known_elements() or (None,) * vector.static_dim(0)
+    wide = ir.int64(vector) if None in known else vector
+    return [wide[i] if item is None else item for i, item in enumerate(known)]
+
+
+def size_along(x: Value, axis: int) -> Any:
+    """The size of an axis: a number where known, else an int64 scalar."""
+    known = x.dim(axis)
+    return ir.dim(x, axis) if known is None else known
+
+
+def require_equal(a: Any, b: Any, message: str) -> None:
+    """`message` may show the two sizes as {0} and {1}."""
+    ir.check(ir.equal(a, b), a, b, message=message)
+
+
+def require_same_shape(what: str, first: Value, *others: Value) -> None:
+    """For ops that do not broadcast, lowered to core ops that do."""
+    message = f"{what} must have one shape, but have sizes {{0}} and {{1}} on one axis"
+    for other in others:
+        if other is first:
+            continue
+        if first.shape is None or other.shape is None or first.rank != other.rank:
+            ranks = (ir.dim(ir.shape(x), 0) for x in (first, other))
+            require_equal(*ranks, message=f"{what} must have one rank, not {{0}} and {{1}}")
+            require_equal(ir.shape(first), ir.shape(other), message)
+            continue
+        for axis in range(first.rank):
+            require_equal(size_along(first, axis), size_along(other, axis), message)
+
+
+def along(vector: Value, axis: int, rank: int) -> Value:
+    """A vector, shaped to broadcast along one axis of a tensor of this rank."""
+    trailing = rank - 1 - ir.normalize_axis(axis, rank)
+    return ir.expand_dims(vector, axes=range(1, trailing + 1)) if trailing else vector
+
+
+def made_by(value: Value | None, op: str) -> Value | None:
+    """The first operand of the core op `op`, if that, give or take casts, made `value`."""
+    while value is not None and value.producer is not None:
+        if value.producer.op == op:
+            return value.producer.inputs[0]
+        value = value.producer.inputs[0] if value.producer.op == "cast" else None
+    return None
