@@ -1,0 +1,157 @@
+"""A .sjit file to a module. A valid checksum vouches for nothing that the file claims."""
+
+import base64
+import os
+import reprlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from converter import ir, limits
+from converter.errors import ModelError
+from converter.ir import Graph, Module, Node, Source, Spec, TensorType, Value
+from converter.sjit.container import ContainerReader
+from converter.sjit.schema import checked_attributes, dtype_field, field, shape_field
+from converter.sjit.tensors import read_tensor
+
+_Item = TypeVar("_Item")
+
+
+def read_sjit(path: str | os.PathLike[str]) -> Module:
+    """The module in the file, its weights mapped into memory. Raises ModelError on a bad file."""
+    try:
+        return read_module(Path(path))
+    except OSError as error:
+        raise ModelError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
+    except ModelError as error:
+        raise ModelError(f"cannot read {os.fspath(path)}: {error}") from None
+
+
+def read_module(path: Path) -> Module:
+    if path.exists() and not path.is_file():
+        raise ModelError("it is not a regular file")
+    with path.open("rb") as stream:
+        container = ContainerReader(stream)
+    module = _Decoder(container).module(container.index)
+    ir.validate(module.graph)
+    _check_specs("inputs", module.inputs, module.graph.inputs)
+    _check_specs("outputs", module.outputs, module.graph.outputs)
+    return module
+
+
+class _Decoder:
+    def __init__(self, container: ContainerReader) -> None:
+        index = container.index
+        self._tensors = [read_tensor(container, entry) for entry in field(index, "tensors", list)]
+        self._constants = [self._constant(entry) for entry in field(index, "constants", list)]
+        self._nodes_left = limits.max_nodes()
+        self._max_depth = limits.max_nesting()
+
+    def module(self, index: Any) -> Module:
+        inputs, outputs = (self._specs(field(index, key, list)) for key in ("inputs", "outputs"))
+        return Module(self._graph(field(index, "graph", dict), 0), inputs, outputs)
+
+    def _tensor(self, entry: Any, key: str) -> ir.Array:
+        return _item("tensor", self._tensors, field(entry, key, int))
+
+    def _constant(self, entry: Any) -> Value:
+        data = self._tensor(entry, "tensor")
+        name = field(entry, "weight_name", str | None)
+        return ir.constant(data) if name is None else ir.weight(data, name)
+
+    def _specs(self, entries: list[Any]) -> dict[str, Spec]:
+        specs = {field(entry, "name", str): self._spec(entry) for entry in entries}
+        if len(specs) < len(entries):
+            raise ModelError("two inputs, or two outputs, have the same name")
+        return specs
+
+    def _spec(self, entry: Any) -> Spec:
+        default = None if entry.get("default") is None else self._tensor(entry, "default")
+        spec = Spec(
+            dtype_field(entry),
+            shape_field(entry),
+            bool(field(entry, "sparse", bool)),
+            tuple(field(entry, "aliases", list[str])),
+            default,
+            tuple(field(entry, "dim_names", list[str | None])),
+        )
+        if default is not None and not _fits(TensorType(default.dtype, default.shape), spec):
+            raise ModelError(f"the default of '{entry['name']}' is not of type {spec}")
+        return spec
+
+    def _graph(self, entry: Any, depth: int) -> Graph:
+        inputs = [Value(_type(type)) for type in field(entry, "inputs", list)]
+        values = [*inputs]
+
+        def used(record: Any, key: str) -> list[Value]:
+            return [
+                _item("value", values, n) if n >= 0 else _item("constant", self._constants, ~n)
+                for n in field(record, key, list[int])
+            ]
+
+        records = field(entry, "nodes", list)
+        self._nodes_left -= len(records)
+        if self._nodes_left < 0:
+            raise ModelError(f"it has over {limits.max_nodes():,} nodes (see SPARSEJIT_MAX_NODES)")
+        nodes = []
+        for record in records:
+            nodes.append(self._node(record, used(record, "inputs"), depth))
+            values += nodes[-1].outputs
+        return Graph(inputs, nodes, used(entry, "outputs"))
+
+    def _node(self, record: Any, inputs: list[Value], depth: int) -> Node:
+        op, source = field(record, "op", str), field(record, "source", dict)
+        attrs = {k: self._attribute(v, depth) for k, v in field(record, "attrs", dict).items()}
+        return Node(
+            op,
+            tuple(inputs),
+            checked_attributes(op, attrs),
+            tuple(Value(_type(type)) for type in field(record, "outputs", list)),
+            Source(field(source, "name", str), field(source, "op", str)),
+        )
+
+    def _attribute(self, attr: Any, depth: int, nested: int = 0) -> Any:
+        if max(depth + isinstance(attr, dict), nested) > self._max_depth + 1:
+            raise ModelError(f"it nests over {self._max_depth} deep (see SPARSEJIT_MAX_NESTING)")
+        try:
+            match attr:
+                case None | bool() | int() | str():
+                    return attr
+                case list():
+                    return tuple(self._attribute(item, depth, nested + 1) for item in attr)
+                case {"float": str(text)}:
+                    return float.fromhex(text)
+                case {"bytes": str(text)}:
+                    return base64.b64decode(text, validate=True)
+                case {"dtype": _}:
+                    return dtype_field(attr)
+                case {"tensor": _}:
+                    return self._tensor(attr, "tensor")
+                case {"type": type}:
+                    return _type(type)
+                case {"graph": graph} if not nested:
+                    return self._graph(graph, depth + 1)
+        except (ValueError, OverflowError):
+            pass
+        raise ModelError(f"{reprlib.repr(attr)} is not an attribute")
+
+
+def _type(entry: Any) -> TensorType:
+    return TensorType(dtype_field(entry), shape_field(entry))
+
+
+def _item(what: str, items: Sequence[_Item], number: int) -> _Item:
+    if not 0 <= number < len(items):
+        raise ModelError(f"{what} {number} is used where it is not defined")
+    return items[number]
+
+
+def _fits(found: TensorType, expected: TensorType | Spec) -> bool:
+    same_shape = found.shape is None or ir.fits(found.shape, expected.shape)
+    return found.dtype == expected.dtype and same_shape
+
+
+def _check_specs(what: str, specs: dict[str, Spec], values: list[Value]) -> None:
+    types = [type for spec in specs.values() for type in spec.part_types()]
+    if len(types) != len(values) or not all(map(_fits, (value.type for value in values), types)):
+        raise ModelError(f"the named {what} are not those of the graph")
