@@ -126,8 +126,8 @@ class _Column:
                 steps.expect(wire.delimited(1))
                 self._append_row(steps.string(), exact=dense)
             self._steps.append(len(self._row_lengths) - before)
-        elif feature.layout == "fixed" and not entries:
-            self._values += np.ravel(feature.default).view(_BITS[self._kind]).tolist()
+        elif feature.layout == "fixed" and not entries and feature.default is not None:
+            self._values += feature.default.ravel().view(_BITS[self._kind]).tolist()
         else:
             self._append_row(last, exact=feature.layout == "fixed")
 

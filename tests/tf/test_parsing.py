@@ -106,7 +106,8 @@ def test_batches_of_sequence_examples():
             tf.io.parse_sequence_example(records, *ragged),
         )
 
-    assert_matches(parse, *batches(SEQUENCES))
+    # TensorFlow fails on an empty batch if a context feature is required. We give empty tensors.
+    assert_matches(parse, *(case for case in batches(SEQUENCES) if case[0].size))
 
 
 def test_single_sequence_examples():

@@ -31,6 +31,8 @@ TRANSFORMS = (
 )
 # How many operands spell one column of a cross.
 COLUMN_OPERANDS = {"dense": 1, "ragged": 2, "sparse": 3}
+# Padding alone makes output that grows with the square of the width.
+_WIDEST_NGRAM = 1000
 _ON_ERROR = ("strict", "replace", "ignore")
 
 
@@ -224,8 +226,10 @@ def ngrams(
     """Ragged tokens to ragged n-grams. A negative `pad_width` pads as far as each width allows."""
     shared_dtype("ngrams", tokens, kinds="s")
     shared_dtype("ngrams", splits, kinds="i")
-    _require(all(0 < width < 2**31 for width in widths), f"{list(widths)} are not n-gram widths")
-    _require(abs(pad_width) < 2**31, f"cannot pad n-grams by {pad_width}")
+    _require(
+        all(0 < width <= _WIDEST_NGRAM for width in widths) and abs(pad_width) <= _WIDEST_NGRAM,
+        f"n-gram widths must be from 1 to {_WIDEST_NGRAM}, and padding no wider",
+    )
     return _vector(STRING), _vector(INT64, _leading(splits))
 
 

@@ -73,8 +73,8 @@ class Array : public nb::object {
     return New(Shape(shape.begin(), shape.size()));
   }
 
-  Shape shape() const { return {PyArray_DIMS(array()), static_cast<size_t>(PyArray_NDIM(array()))}; }
-  size_t rank() const { return shape().size(); }
+  size_t rank() const { return static_cast<size_t>(PyArray_NDIM(array())); }
+  Shape shape() const { return {PyArray_DIMS(array()), rank()}; }
   int64_t size() const { return size_; }
   T* data() const { return data_; }
   T& operator[](int64_t i) const { return data_[i]; }

@@ -46,6 +46,31 @@ struct Found {
   Bytes last, last_with_kind;
 };
 
+// Finds names that mostly come in the same order in each record, without hashing them again.
+class NameCache {
+ public:
+  explicit NameCache(const StringSet& names) : names_(names) {}
+
+  void StartRecord() { position_ = 0; }
+
+  int64_t Find(Bytes name) {
+    if (position_ == seen_.size()) seen_.push_back({name, names_.Find(name)});
+    Seen& seen = seen_[position_++];
+    if (seen.name != name) seen = {name, names_.Find(name)};
+    return seen.slot;
+  }
+
+ private:
+  struct Seen {
+    Bytes name;
+    int64_t slot;
+  };
+
+  const StringSet& names_;
+  std::vector<Seen> seen_;
+  size_t position_ = 0;
+};
+
 template <typename T>
 std::vector<T> ToVector(const Array<T>& array) {
   return {array.data(), array.data() + array.size()};
@@ -95,45 +120,46 @@ Feature ReadFeature(nb::handle source) {
   return feature;
 }
 
+[[noreturn, gnu::noinline]] void FailMissing() { throw BadFeature{"is required but missing"}; }
+
+[[noreturn, gnu::noinline]] void FailKind(int kind, int wanted) {
+  throw BadFeature{std::string("holds ") + kKindNames[kind] + " values, not " + kKindNames[wanted]};
+}
+
+[[noreturn, gnu::noinline]] void FailCount(int64_t count, const char* relation, int64_t stride) {
+  throw BadFeature{"has " + std::to_string(count) + " values, not " + relation +
+                   std::to_string(stride)};
+}
+
 int KindOf(Bytes serialized) {
   for (int kind = 0; kind < 3; ++kind) {
     if (static_cast<uint8_t>(serialized[0]) == Delimited(kind + 1)) return kind;
   }
-  throw Malformed();
+  FailMalformed();
 }
 
 // Appends the values of one Feature message, and returns how many there were.
 template <bool kStrict, typename T>
 int64_t ReadValues(const Feature& feature, Bytes serialized, std::vector<T>& values) {
   if (serialized.empty()) return 0;
-  if (const int kind = KindOf(serialized); kind != feature.kind) {
-    throw BadFeature{std::string("holds ") + kKindNames[kind] + " values, not " +
-                     kKindNames[feature.kind]};
-  }
+  if (const int kind = KindOf(serialized); kind != feature.kind) FailKind(kind, feature.kind);
   const int64_t before = std::ssize(values);
   Reader<kStrict> reader(serialized.substr(1));
   reader.Message().ReadList(values);
-  if (kStrict && !reader.done()) throw Malformed();
+  if (kStrict && !reader.done()) FailMalformed();
   return std::ssize(values) - before;
 }
 
-[[noreturn]] void WrongCount(int64_t count, const char* relation, int64_t stride) {
-  throw BadFeature{"has " + std::to_string(count) + " values, not " + relation +
-                   std::to_string(stride)};
-}
-
 template <bool kSequence, typename T>
-void AppendRecord(const Feature& feature, std::optional<Bytes> serialized, std::vector<T>& values,
-                  Column& column) {
+[[gnu::flatten]] void AppendRecord(const Feature& feature, std::optional<Bytes> serialized,
+                                   std::vector<T>& values, Column& column) {
   const bool fixed = feature.layout == Layout::kFixed, padded = feature.layout == Layout::kPadded;
-  if (!serialized && !feature.has_fallback && (fixed || padded)) {
-    throw BadFeature{"is required but missing"};
-  }
+  if (!serialized && !feature.has_fallback && (fixed || padded)) FailMissing();
   if (feature.in_list) {
     for (Reader<true> steps(serialized.value_or(Bytes())); !steps.done();) {
       steps.Expect(Delimited(1));
       const int64_t count = ReadValues<true>(feature, steps.String(), values);
-      if (padded && count != feature.stride) WrongCount(count, "", feature.stride);
+      if (padded && count != feature.stride) FailCount(count, "", feature.stride);
       column.rows.push_back(std::ssize(values));
     }
     column.records.push_back(std::ssize(column.rows) - 1);
@@ -141,8 +167,8 @@ void AppendRecord(const Feature& feature, std::optional<Bytes> serialized, std::
   }
   if (serialized) {
     const int64_t count = ReadValues<kSequence>(feature, *serialized, values);
-    if (fixed && count != feature.stride) WrongCount(count, "", feature.stride);
-    if (padded && count % feature.stride) WrongCount(count, "a multiple of ", feature.stride);
+    if (fixed && count != feature.stride) FailCount(count, "", feature.stride);
+    if (padded && count % feature.stride) FailCount(count, "a multiple of ", feature.stride);
   } else if (fixed) {
     const auto& fallback = std::get<std::vector<T>>(feature.fallback);
     values.insert(values.end(), fallback.begin(), fallback.end());
@@ -205,7 +231,8 @@ class Output {
     const T padding = feature.has_fallback ? std::get<std::vector<T>>(feature.fallback)[0] : T();
     auto* out = tensor.data();
     for (int64_t record = 0; record < batch_; ++record) {
-      const int64_t start = steps[record] * feature.stride, end = steps[record + 1] * feature.stride;
+      const int64_t start = steps[record] * feature.stride;
+      const int64_t end = steps[record + 1] * feature.stride;
       for (int64_t i = start; i < start + longest * feature.stride; ++i) {
         *out++ = ToElement(i < end ? values[i] : padding);
       }
@@ -289,9 +316,9 @@ class RecordParser {
       } else {
         columns[f].rows.reserve(batch + 1);
       }
-      std::visit(
-          [&]<typename Vector>(const Vector&) { columns[f].values.emplace<Vector>().reserve(batch); },
-          feature.fallback);
+      Values& values = columns[f].values;
+      std::visit([&]<typename Vector>(const Vector&) { values.emplace<Vector>().reserve(batch); },
+                 feature.fallback);
     }
     return columns;
   }
@@ -299,6 +326,7 @@ class RecordParser {
   template <bool kSequence>
   void Read(const Strings& records, std::vector<Column>& columns) const {
     std::vector<Found> found(2 * names_.size());
+    NameCache names(names_);
     for (int64_t record = 0; record < records.size(); ++record) {
       const Feature* current = nullptr;
       auto reject = [&](const std::string& problem) {
@@ -306,13 +334,14 @@ class RecordParser {
         Reject("record " + std::to_string(record) + subject + " " + problem);
       };
       try {
-        Scan<kSequence>(View(records[record]), record, found);
+        Scan<kSequence>(View(records[record]), record, names, found);
         for (size_t f = 0; f < features_.size(); ++f) {
           current = &features_[f];
           const auto serialized = Choose<kSequence>(*current, found, record);
+          Column& column = columns[f];
           std::visit(
-              [&](auto& values) { AppendRecord<kSequence>(*current, serialized, values, columns[f]); },
-              columns[f].values);
+              [&](auto& values) { AppendRecord<kSequence>(*current, serialized, values, column); },
+              column.values);
         }
       } catch (const Malformed&) {
         reject(current     ? "is malformed"
@@ -325,7 +354,9 @@ class RecordParser {
   }
 
   template <bool kSequence>
-  void Scan(Bytes serialized, int64_t record, std::vector<Found>& found) const {
+  [[gnu::flatten]] static void Scan(Bytes serialized, int64_t record, NameCache& names,
+                                    std::vector<Found>& found) {
+    names.StartRecord();
     for (Reader<kSequence> reader(serialized); !reader.done();) {
       const bool in_list = kSequence && reader.Accept(Delimited(2));
       if (!in_list && !reader.Accept(Delimited(1))) {
@@ -333,7 +364,7 @@ class RecordParser {
         continue;
       }
       reader.Message().ForEachEntry([&](Bytes name, Bytes value) {
-        const int64_t slot = names_.Find(name);
+        const int64_t slot = names.Find(name);
         if (slot < 0) return;
         Found& entry = found[2 * slot + in_list];
         if (entry.record != record) entry = {record, {}, {}};

@@ -70,16 +70,18 @@ nb::tuple SplitAtSeparator(nb::bytes separator_bytes, int64_t max_splits, nb::ha
   });
 }
 
+// `piece(i)` is the i-th bytes object to join.
 template <typename Piece>
 PyObject* Join(int64_t count, Bytes separator, Piece piece) {
   npy_intp size = count ? (count - 1) * std::ssize(separator) : 0;
-  for (int64_t i = 0; i < count; ++i) size += std::ssize(piece(i));
+  for (int64_t i = 0; i < count; ++i) size += std::ssize(View(piece(i)));
+  if (count == 1) return Py_NewRef(piece(0));
   CheckAllocation(Shape(&size, 1), 1);
   PyObject* joined = Checked(PyBytes_FromStringAndSize(nullptr, size));
   char* out = PyBytes_AS_STRING(joined);
   for (int64_t i = 0; i < count; ++i) {
     if (i) out = std::copy(separator.begin(), separator.end(), out);
-    const Bytes bytes = piece(i);
+    const Bytes bytes = View(piece(i));
     out = std::copy(bytes.begin(), bytes.end(), out);
   }
   return joined;
@@ -91,8 +93,7 @@ nb::object JoinLastAxis(nb::bytes separator, nb::handle source) {
   const int64_t width = strings.shape().back();
   auto result = Strings::New(strings.shape().first(strings.rank() - 1));
   for (int64_t row = 0; row < result.size(); ++row) {
-    result[row] =
-        Join(width, View(separator), [&](int64_t i) { return View(strings[row * width + i]); });
+    result[row] = Join(width, View(separator), [&](int64_t i) { return strings[row * width + i]; });
   }
   return result;
 }
@@ -100,7 +101,10 @@ nb::object JoinLastAxis(nb::bytes separator, nb::handle source) {
 // The windows of one width over a row with `padding` pad tokens at each end.
 struct Windows {
   int64_t width, padding;
-  int64_t Count(int64_t tokens) const { return std::max<int64_t>(0, tokens + 2 * padding - width + 1); }
+
+  int64_t Count(int64_t tokens) const {
+    return std::max<int64_t>(0, tokens + 2 * padding - width + 1);
+  }
 };
 
 nb::tuple JoinWindows(nb::bytes separator, nb::bytes left_pad, nb::bytes right_pad,
@@ -108,8 +112,9 @@ nb::tuple JoinWindows(nb::bytes separator, nb::bytes left_pad, nb::bytes right_p
                       nb::handle row_splits) {
   std::vector<Windows> kinds;
   for (nb::handle pair : widths_and_paddings) {
-    kinds.push_back({nb::cast<int32_t>(pair[0]), nb::cast<int32_t>(pair[1])});
-    if (kinds.back().width < 1 || kinds.back().padding < 0) throw nb::value_error("bad n-gram size");
+    const int32_t width = nb::cast<int32_t>(pair[0]), padding = nb::cast<int32_t>(pair[1]);
+    if (padding < 0 || padding >= width) throw nb::value_error("bad n-gram width or padding");
+    kinds.push_back({width, padding});
   }
   auto tokens = Strings::From(source);
   const Splits rows = ReadSplits(row_splits, tokens.size());
@@ -137,7 +142,7 @@ nb::tuple JoinWindows(nb::bytes separator, nb::bytes left_pad, nb::bytes right_p
       for (int64_t n = 0; n < windows.Count(length); ++n) {
         *out++ = Join(windows.width, View(separator), [&](int64_t i) {
           const int64_t at = n + i - windows.padding;
-          return View(at < 0 ? left_pad.ptr() : at < length ? tokens[start + at] : right_pad.ptr());
+          return at < 0 ? left_pad.ptr() : at < length ? tokens[start + at] : right_pad.ptr();
         });
       }
     });

@@ -11,6 +11,9 @@ namespace text {
 
 struct Malformed {};
 
+// Out of line, so that the reader's methods stay small enough to inline.
+[[noreturn, gnu::cold, gnu::noinline]] inline void FailMalformed() { throw Malformed(); }
+
 constexpr uint8_t Delimited(int field) { return static_cast<uint8_t>(field << 3 | 2); }
 
 template <bool kStrict>
@@ -27,7 +30,7 @@ class Reader {
   }
 
   void Expect(uint8_t tag) {
-    if (!Accept(tag)) throw Malformed();
+    if (!Accept(tag)) FailMalformed();
   }
 
   uint64_t Varint() {
@@ -38,13 +41,13 @@ class Reader {
       value |= uint64_t{byte & 0x7fu} << shift;
       if (byte < 0x80) return value;
     }
-    throw Malformed();
+    FailMalformed();
   }
 
   size_t Length() { return static_cast<uint32_t>(Varint()); }
 
   std::string_view Take(size_t count) {
-    if (count > left()) throw Malformed();
+    if (count > left()) FailMalformed();
     at_ += count;
     return {at_ - count, count};
   }
@@ -58,13 +61,13 @@ class Reader {
 
   void SkipField() {
     const size_t tag = Length();
-    if (kStrict && tag < 8) throw Malformed();
+    if (kStrict && tag < 8) FailMalformed();
     switch (tag & 7) {
       case 0: Varint(); return;
       case 1: Take(8); return;
       case 2: Message(); return;
       case 5: Take(4); return;
-      default: throw Malformed();
+      default: FailMalformed();
     }
   }
 
@@ -83,7 +86,7 @@ class Reader {
           value = entry.String();
         }
       }
-      if (!entry.done()) throw Malformed();
+      if (!entry.done()) FailMalformed();
       visit(key, value);
     }
   }
@@ -98,13 +101,13 @@ class Reader {
 
   void ReadList(std::vector<float>& out) {
     auto append = [&](std::string_view bytes) {
-      if (bytes.empty()) return;
-      out.resize(out.size() + bytes.size() / 4);
-      std::memcpy(out.data() + out.size() - bytes.size() / 4, bytes.data(), bytes.size());
+      for (size_t at = 0; at < bytes.size(); at += 4) {
+        std::memcpy(&out.emplace_back(), bytes.data() + at, 4);
+      }
     };
     auto packed = [&] {
       const size_t length = Length();
-      if (kStrict && length % 4) throw Malformed();
+      if (kStrict && length % 4) FailMalformed();
       append(Take(length / 4 * 4));
     };
     ReadNumbers(1 << 3 | 5, packed, [&] { append(Take(4)); });
