@@ -8,20 +8,19 @@ A kernel is a public function with a docstring, and a body that works on JAX arr
 """
 
 import contextlib
-import functools
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
-from jax.experimental import checkify
 from jax.typing import ArrayLike
 
 from converter.errors import InputError
 from jax_kernels import native
-from jax_kernels.padded.status import MESSAGES, Code, describe
+from jax_kernels.padded.status import Code, describe
+from jax_kernels.reporting import report
 
 Operand = ArrayLike | Sequence[Any]
 Body = Callable[..., tuple[Any, Array | None]]
@@ -39,18 +38,10 @@ def kernel(name: str, *codes: Code) -> Callable[[Body], Callable[..., Any]]:
 
         def call(*operands: Any, **options: Hashable) -> Any:
             try:
-                arrays = [None if operand is None else as_array(operand) for operand in operands]
-                with contextlib.ExitStack() as scope:
-                    if any(map(is_traced, arrays)):
-                        arrays = [_narrowed(array) for array in arrays]
-                    else:
-                        # Evaluate now even inside a caller's jit, so that errors can be raised.
-                        scope.enter_context(jax.core.eval_context())
-                        if any(map(_is_wide, arrays)):
-                            scope.enter_context(jax.enable_x64(True))
+                with _prepared(operands) as arrays:
                     results, status = jitted(native.chosen(), tuple(options.items()), *arrays)
                 if is_traced(status):
-                    _check_when_run(status, name, codes)
+                    report(status, name, codes)
                 elif status is not None and (fields := np.asarray(status))[0] != Code.OK:
                     raise InputError(describe(fields.tolist()))
             except InputError as error:
@@ -60,6 +51,22 @@ def kernel(name: str, *codes: Code) -> Callable[[Body], Callable[..., Any]]:
         return call
 
     return decorate
+
+
+@contextlib.contextmanager
+def _prepared(operands: Sequence[Any]) -> Iterator[list[Any]]:
+    """The operands as arrays, inside the scope in which to call the kernel on them."""
+    arrays = list(map(as_array, operands))
+    if any(map(is_traced, arrays)):
+        yield list(map(_narrowed, arrays))
+        return
+    # Evaluate now even inside a caller's jit, so that errors can be raised.
+    with jax.core.eval_context():
+        if any(map(_is_wide, arrays)):
+            with jax.enable_x64(True):
+                yield list(map(as_array, operands))  # Python floats now keep all their digits.
+        else:
+            yield arrays
 
 
 def is_traced(value: Any) -> bool:
@@ -111,8 +118,8 @@ def static_shape(name: str, value: Any) -> tuple[int, ...]:
     return tuple(static_int(name, size) for size in sizes.tolist())
 
 
-def _is_wide(array: Array | np.ndarray | None) -> bool:
-    return array is not None and array.dtype != jax.dtypes.canonicalize_dtype(array.dtype)
+def _is_wide(array: Array | np.ndarray) -> bool:
+    return array.dtype != jax.dtypes.canonicalize_dtype(array.dtype)
 
 
 def _fits(array: np.ndarray, dtype: np.dtype) -> bool:
@@ -129,10 +136,3 @@ def _narrowed(array: Any) -> Any:
     if not _fits(array, dtype):
         raise InputError(f"a value does not fit {dtype}: trace under jax.enable_x64(True)")
     return array.astype(dtype)
-
-
-@functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
-def _check_when_run(status: Array, name: str, codes: tuple[Code, ...]) -> None:
-    fields = dict(zip(("position", "value", "limit"), status[1:], strict=True))
-    for code in codes:
-        checkify.debug_check(status[0] != code, f"{name}: {MESSAGES[code]}", **fields)

@@ -72,7 +72,7 @@ def _gather_nd(
     )
     require(
         batch_dims + depth <= params.ndim,
-        f"indices have {depth} coordinates but params have {params.ndim - batch_dims} axes to index",
+        f"indices have {depth} coordinates for {params.ndim - batch_dims} axes of params",
     )
     slice_shape, size = params.shape[batch_dims + depth :], math.prod(outer)
     indices = index_array("indices", indices.reshape(size, depth), 2)

@@ -33,14 +33,21 @@ def embedding_bag(
 
     An id or row out of range is an error. Under `jit` its entry is left out.
     """
-    operands = table, calling.as_indices(ids), calling.as_indices(rows), weights
+    operands = [table, calling.as_indices(ids), calling.as_indices(rows)]
+    operands += [] if weights is None else [weights]
     num_rows = calling.static_int("num_rows", num_rows)
     return _embedding_bag(*operands, num_rows=num_rows, combiner=combiner)
 
 
 @calling.kernel("embedding_bag", Code.INDEX, Code.ROW)
 def _embedding_bag(
-    table: Array, ids: Array, rows: Array, weights: Array | None, *, num_rows: int, combiner: str
+    table: Array,
+    ids: Array,
+    rows: Array,
+    weights: Array | None = None,
+    *,
+    num_rows: int,
+    combiner: str,
 ) -> tuple[Array, Array]:
     if weights is not None:
         rounds = jnp.issubdtype(table.dtype, jnp.floating) and not jnp.iscomplexobj(weights)
@@ -73,8 +80,6 @@ def _sparse_dense_matmul(
         len(shape) == 2 and shape[1:] == dense.shape[:1],
         f"cannot multiply a sparse matrix of shape {shape} by an array of shape {dense.shape}",
     )
-    require(values.ndim == 1, f"values must have rank 1, not shape {values.shape}")
-    rows, columns = jnp.unstack(shaped("indices", indices, (len(values), 2)), axis=1)
+    shaped("values", values, indices.shape[:1])
     dtype = jnp.result_type(values, dense)
-    weights = values.astype(dtype)
-    return padded.embedding_bag(dense.astype(dtype), columns, rows, shape[0], weights=weights)
+    return padded.sparse_dense_matmul(indices, values.astype(dtype), dense.astype(dtype), shape[0])

@@ -8,7 +8,7 @@ own count. Counts and limits are clamped to their capacity. A `status` reports t
 Positions, counts and statuses come back as int64, or as int32 in a 32-bit program.
 """
 
-from jax_kernels.padded.bag import embedding_bag
+from jax_kernels.padded.bag import embedding_bag, sparse_dense_matmul
 from jax_kernels.padded.fill import fill_empty_rows
 from jax_kernels.padded.indexing import gather_nd, scatter_nd, to_dense
 from jax_kernels.padded.reorder import sparse_reorder
@@ -22,6 +22,7 @@ __all__ = [
     "fill_empty_rows",
     "gather_nd",
     "scatter_nd",
+    "sparse_dense_matmul",
     "sparse_reorder",
     "sparse_reshape",
     "to_dense",

@@ -12,7 +12,7 @@ from jax_kernels.padded.operands import (
     along_rows,
     clamp,
     index_array,
-    length,
+    lengths,
     only,
     prefix,
     require,
@@ -23,7 +23,7 @@ from jax_kernels.padded.status import Code, earliest, first_entry, status_type
 
 # The C++ kernel takes a combiner as its place in this tuple, with these flags added.
 _COMBINERS = ("sum", "mean", "sqrtn")
-_HAS_WEIGHTS, _HAS_KEEP = 4, 8
+_HAS_WEIGHTS, _HAS_KEEP, _PAIRED = 4, 8, 16
 
 
 def embedding_bag(
@@ -46,8 +46,40 @@ def embedding_bag(
     An entry with a bad id or row adds nothing. Half-precision tables are summed in float32.
     """
     require_choice("combiner", combiner, _COMBINERS)
-    table, ids = jnp.asarray(table), index_array("ids", ids, 1)
+    ids = index_array("ids", ids, 1)
     rows = shaped("rows", index_array("rows", rows, 1), ids.shape)
+    counts = count, num_rows, table_rows
+    return _bag(table, ids, rows, row_capacity, counts, weights, keep, combiner)
+
+
+def sparse_dense_matmul(
+    indices: ArrayLike,
+    values: ArrayLike,
+    dense: ArrayLike,
+    row_capacity: int,
+    count: Count = None,
+    *,
+    num_rows: Count = None,
+    dense_rows: Count = None,
+) -> tuple[Array, Array]:
+    """A weighted `embedding_bag` that reads rows and ids straight from `indices[n, 2]`."""
+    indices = index_array("indices", indices, 2)
+    shaped("indices", indices, (len(indices), 2))
+    counts = count, num_rows, dense_rows
+    return _bag(dense, indices, indices, row_capacity, counts, values, None, "sum")
+
+
+def _bag(
+    table: ArrayLike,
+    ids: Array,
+    rows: Array,
+    row_capacity: int,
+    counts: tuple[Count, Count, Count],
+    weights: ArrayLike | None,
+    keep: ArrayLike | None,
+    combiner: str,
+) -> tuple[Array, Array]:
+    table = jnp.asarray(table)
     require(table.ndim > 0, "the table must have rank 1 or more")
     require(row_capacity >= 0, f"the number of rows cannot be negative, as {row_capacity} is")
     require(table.dtype != bool, "the table must hold numbers, not bool")
@@ -56,11 +88,11 @@ def embedding_bag(
         f"combiner {combiner!r} needs a table of floats, not {table.dtype}",
     )
     if weights is not None:
-        weights = shaped("weights", weights, ids.shape)
+        weights = shaped("weights", weights, ids.shape[:1])
         require(weights.dtype == table.dtype, f"weights must be {table.dtype}, not {weights.dtype}")
     if keep is not None:
         keep = shaped("keep", keep, ids.shape).astype(bool)
-    sizes = length(count, len(ids)), length(num_rows, row_capacity), length(table_rows, len(table))
+    sizes = lengths(counts, (len(ids), row_capacity, len(table)))
     on_cpu = _native if table.size and table.dtype in (np.float32, np.float64) else None
     operands = (table, ids, rows, sizes, weights, keep)
     return dispatch.run(_portable, on_cpu, *operands, capacity=int(row_capacity), combiner=combiner)
@@ -78,7 +110,7 @@ def _native(
     combiner: str,
 ) -> tuple[Array, ...]:
     results = [jax.ShapeDtypeStruct((capacity, *table.shape[1:]), table.dtype), status_type()]
-    mode = _COMBINERS.index(combiner)
+    mode = _COMBINERS.index(combiner) + _PAIRED * (ids.ndim == 2)
     mode += _HAS_WEIGHTS * (weights is not None) + _HAS_KEEP * (keep is not None)
     optional = [operand for operand in (weights, keep) if operand is not None]
     return dispatch.call("embedding_bag", results, table, ids, rows, *sizes, *optional, mode=mode)
@@ -95,6 +127,8 @@ def _portable(
     capacity: int,
     combiner: str,
 ) -> tuple[Array, ...]:
+    if ids.ndim == 2:
+        ids, rows = ids[:, 1], rows[:, 0]
     count, num_rows, table_rows = map(clamp, sizes, (len(ids), capacity, len(table)))
     present = prefix(count, len(ids)) if keep is None else prefix(count, len(ids)) & keep
     good_id, good_row = (ids >= 0) & (ids < table_rows), (rows >= 0) & (rows < num_rows)

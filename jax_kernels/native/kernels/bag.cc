@@ -1,5 +1,6 @@
 // Entries are first grouped by output row. Each row is then summed in registers and written once,
 // in the order of its entries, so the result does not depend on the number of threads.
+#include <atomic>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -11,10 +12,10 @@ namespace sparsejit {
 namespace {
 
 enum class Combiner { kSum, kMean, kSqrtN };
-constexpr int64_t kCombinerMask = 3, kHasWeights = 4, kHasKeep = 8;
+constexpr int64_t kCombinerMask = 3, kHasWeights = 4, kHasKeep = 8, kPaired = 16;
 
 constexpr int64_t kVectorBytes = 32;
-constexpr int64_t kEntriesAhead = 16;
+constexpr int64_t kEntriesAhead = 32;
 
 template <class T, int64_t Lanes>
 struct VectorOf {
@@ -25,13 +26,21 @@ struct VectorOf<T, 1> {
   using Type = T;
 };
 
+// A vector, or one column of a matrix.
+template <class I>
+struct Column {
+  const I* first;
+  int64_t stride;
+  int64_t operator[](int64_t i) const { return first[i * stride]; }
+};
+
 // Row r is made of the entries from starts[r] up to starts[r + 1].
 template <class T, class Id>
 struct Bags {
   const T* table;
   int64_t width, num_rows;
   const int64_t* starts;
-  const Id* ids;
+  Column<Id> ids;
   const T* weights;  // Null where all are 1.
   Combiner combiner;
   T* out;
@@ -114,8 +123,8 @@ struct Bags {
 
 template <class Id, class Row>
 struct Entries {
-  const Id* ids;
-  const Row* rows;
+  Column<Id> ids;
+  Column<Row> rows;
   const std::uint8_t* keep;  // Null where all are kept.
   int64_t count, table_rows, num_rows;
 
@@ -125,14 +134,26 @@ struct Entries {
   bool usable(int64_t i) const { return kept(i) && good_id(i) && good_row(i); }
 
   // Fills in `starts`, which comes zeroed, if the entries are all usable and sorted by row.
-  bool group_in_place(int64_t* __restrict starts) const {
-    Row previous = 0;
-    for (int64_t i = 0; i < count; previous = rows[i++]) {
-      if (!usable(i) || rows[i] < previous) [[unlikely]] return false;
-      starts[int64_t{rows[i]} + 1] = i + 1;
-    }
-    for (int64_t row = 0; row < num_rows; ++row) {
-      starts[row + 1] = std::max(starts[row], starts[row + 1]);
+  bool group_in_place(const Call& call, int64_t* starts) const {
+    std::atomic<bool> grouped = true;
+    parallel_ranges(call, count, 8, [&](int64_t begin, int64_t end) {
+      if (!mark_ends(*this, begin, end, starts + 1)) grouped = false;
+    });
+    if (!grouped) return false;
+    std::inclusive_scan(starts, starts + num_rows + 1, starts, std::ranges::max);
+    return true;
+  }
+
+  // A row's end is left to the range that holds its last entry. Only unsorted rows, whose marks
+  // go unused, can have two.
+  static bool mark_ends(const Entries self, int64_t begin, int64_t end, int64_t* ends) {
+    int64_t unused, previous = begin > 0 ? self.rows[begin - 1] : 0;
+    const int64_t continued = end < self.count ? self.rows[end] : -1;
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t row = self.rows[i];
+      if (!self.usable(i) || row < previous) [[unlikely]] return false;
+      __atomic_store_n(row == continued ? &unused : ends + row, i + 1, __ATOMIC_RELAXED);
+      previous = row;
     }
     return true;
   }
@@ -143,7 +164,7 @@ struct Entries {
     Status status;
     for (int64_t i = 0; i < count; ++i) {
       if (usable(i)) {
-        ++starts[int64_t{rows[i]} + 2];
+        ++starts[rows[i] + 2];
       } else if (kept(i) && status.ok()) {
         status = good_id(i) ? Status{Code::kRow, i, rows[i], num_rows}
                             : Status{Code::kIndex, i, ids[i], table_rows};
@@ -151,7 +172,7 @@ struct Entries {
     }
     std::partial_sum(starts, starts + num_rows + 2, starts);
     for (int64_t i = 0; i < count; ++i) {
-      if (usable(i)) place(i, starts[int64_t{rows[i]} + 1]++);
+      if (usable(i)) place(i, starts[rows[i] + 1]++);
     }
     return status;
   }
@@ -162,10 +183,11 @@ Status embed(const Call& call) {
   const Array table = call.operand(0), ids = call.operand(1), out = call.result(0);
   const int64_t capacity = ids.dim(0), width = table.size(1);
   require(width > 0);
-  const bool weighted = call.mode & kHasWeights;
+  const bool weighted = call.mode & kHasWeights, paired = call.mode & kPaired;
+  const int64_t stride = paired ? 2 : 1;
   const Entries<Id, Row> entries{
-      .ids = ids.as<Id>(capacity),
-      .rows = call.operand(2).as<Row>(capacity),
+      .ids = {ids.as<Id>(capacity * stride) + (paired && capacity > 0), stride},
+      .rows = {call.operand(2).as<Row>(capacity * stride), stride},
       .keep = call.mode & kHasKeep ? call.operand(6 + weighted).as<std::uint8_t>(capacity) : nullptr,
       .count = read_length(call.operand(3), capacity),
       .table_rows = read_length(call.operand(5), table.dim(0)),
@@ -184,7 +206,7 @@ Status embed(const Call& call) {
       .out = reinterpret_cast<T*>(out.as_rows(out.dim(0), width * sizeof(T))),
   };
   std::fill_n(starts.get(), num_rows + 2, 0);
-  if (entries.group_in_place(starts.get())) {
+  if (entries.group_in_place(call, starts.get())) {
     bags.reduce(call);
     return {};
   }
@@ -193,10 +215,10 @@ Status embed(const Call& call) {
   const Scratch<Id> sorted_ids(entries.count);
   const Scratch<T> sorted_weights(weighted ? entries.count : 0);
   const Status status = entries.group(starts.get(), [&](int64_t from, int64_t to) {
-    sorted_ids[to] = entries.ids[from];
+    sorted_ids[to] = static_cast<Id>(entries.ids[from]);
     if (weighted) sorted_weights[to] = bags.weights[from];
   });
-  bags.ids = sorted_ids.get();
+  bags.ids = {sorted_ids.get(), 1};
   if (weighted) bags.weights = sorted_weights.get();
   bags.reduce(call);
   return status;
@@ -205,6 +227,7 @@ Status embed(const Call& call) {
 }  // namespace
 
 // (table, ids, rows, count, num_rows, table_rows, [weights], [keep]) -> (out, status)
+// Paired ids and rows are the second and first columns of two-column operands.
 void embedding_bag(const Call& call) {
   with_float_type(call.operand(0), [&]<class T>(T) {
     with_index_type(call.operand(1), [&]<class Id>(Id) {

@@ -138,11 +138,13 @@ void gather_nd(const Call& call) {
   std::byte* out = call.result(0).as_rows(locator.capacity(), row_bytes);
   Status status;
   std::mutex guard;
+  const Store store = store_for(locator.count() * row_bytes);
+  // A read of a big array misses the cache, and so costs a whole line.
   const int64_t bytes_each = std::min(params.bytes() / 4096, kCacheLine) + 2 * row_bytes + 8;
   parallel_ranges(call, locator.count(), bytes_each, [&](int64_t begin, int64_t end) {
     const Status found =
         locator.for_blocks(begin, end, [&](int64_t first, const int64_t* rows, int64_t size) {
-          take_rows(params.data, row_bytes, rows, size, out + first * row_bytes);
+          take_rows(params.data, row_bytes, rows, size, out + first * row_bytes, store);
         });
     if (found.ok()) return;
     const std::lock_guard lock(guard);

@@ -76,9 +76,30 @@ class Scratch {
   std::unique_ptr<T[]> heap_;
 };
 
+// An output too big to stay in the cache is written past it, which saves reading it in first.
+// Streaming is for tasks only: they end with the fence that it needs.
+enum class Store { kCached, kStreamed };
+inline Store store_for(int64_t bytes) { return bytes < 16 << 20 ? Store::kCached : Store::kStreamed; }
+
+void copy_bytes(const void* in, int64_t bytes, void* out, Store store);
+
+// Fills `size` entries of `width` elements, by calls of make(first, count, where_to_write).
+template <class T, class F>
+void write_entries(T* out, int64_t size, int64_t width, Store store, const F& make) {
+  constexpr int64_t kEntries = 32, kWidest = 8;
+  T staged[kEntries * kWidest];
+  const bool stages = store == Store::kStreamed && width <= kWidest;
+  const int64_t step = stages ? kEntries : size;
+  for (int64_t first = 0; first < size; first += step) {
+    const int64_t count = std::min(step, size - first);
+    make(first, count, stages ? staged : out + first * width);
+    if (stages) copy_bytes(staged, count * width * sizeof(T), out + first * width, store);
+  }
+}
+
 // out[i] = row number sources[i] of `rows`, or zeros where that is negative.
 void take_rows(const std::byte* rows, int64_t row_bytes, const int64_t* sources, int64_t count,
-               std::byte* out);
+               std::byte* out, Store store);
 
 // Row number targets[i] of `out` = row i of `rows`, except where that is negative. `row_step` is
 // the distance between the rows read: 0 repeats one row.

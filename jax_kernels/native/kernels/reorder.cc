@@ -18,7 +18,7 @@ using Counter = std::uint32_t;
 
 constexpr int kMostDigitBits = 11;
 constexpr int64_t kWordsWorthRadix = 40;
-constexpr int kBucketBits = 12;  // A bucket of 2**12 words is sorted within the fastest caches.
+constexpr int kBucketBits = 11;  // A bucket of 2**11 words is sorted within the fastest caches.
 constexpr int64_t kWordsWorthBuckets = 1 << 15;
 
 Word low_bits(int bits) { return (Word{1} << bits) - 1; }
@@ -97,14 +97,25 @@ class Reorder {
 
   void run() {
     if (copy_if_sorted()) return;
-    lay_out_fields();
     const Scratch<Word> words(count_), spare(count_);
-    if (count_ >= kWordsWorthBuckets) return sort_in_buckets(words.get(), spare.get());
-    pack(0, count_, words.get());
-    sort_and_write(words.get(), spare.get(), count_, used_bits_, 0);
+    if (count_ < kWordsWorthBuckets) {
+      lay_out_fields(exact_ranges());
+      pack(0, count_, words.get());
+      return sort_and_write(words.get(), spare.get(), count_, used_bits_, 0);
+    }
+    // A good guess saves a pass over the indices. A bad one shows while packing.
+    lay_out_fields(guessed_ranges());
+    if (exact_ && sort_in_buckets(words.get(), spare.get())) return;
+    lay_out_fields(exact_ranges());
+    sort_in_buckets(words.get(), spare.get());
   }
 
  private:
+  using Ranges = std::vector<std::pair<I, I>>;  // The lowest and highest coordinate on each axis.
+
+  Store store() const {
+    return count_ < kWordsWorthBuckets ? Store::kCached : store_for(count_ * entry_bytes());
+  }
   int64_t entry_bytes() const { return rank_ * sizeof(I) + value_bytes_; }
   const I* entry(int64_t position) const { return indices_ + position * rank_; }
 
@@ -131,20 +142,38 @@ class Reorder {
     parallel_ranges(call_, count_, 2 * entry_bytes(), [&](int64_t begin, int64_t end) {
       for (int64_t stop; begin < end && sorted; begin = stop) {
         stop = std::min(begin + kBlock, end);
-        std::copy(entry(begin), entry(stop), out_indices_ + begin * rank_);
-        std::copy(values_ + begin * value_bytes_, values_ + stop * value_bytes_,
-                  out_values_ + begin * value_bytes_);
         if (!in_order(begin, stop)) sorted = false;
+        copy_bytes(entry(begin), (stop - begin) * rank_ * sizeof(I), out_indices_ + begin * rank_,
+                   store());
+        copy_bytes(values_ + begin * value_bytes_, (stop - begin) * value_bytes_,
+                   out_values_ + begin * value_bytes_, store());
       }
     });
     return sorted;
   }
 
-  // The lowest and the highest coordinate on each axis.
-  std::vector<std::pair<I, I>> ranges() const {
+  // The ranges of a sample, with a margin.
+  Ranges guessed_ranges() const {
+    constexpr int64_t kSample = 512;
+    Ranges found(rank_);
+    for (int64_t axis = 0; axis < rank_; ++axis) {
+      I low = entry(count_ - 1)[axis], high = low;
+      for (int64_t i = 0; i < count_; i += count_ / kSample) {
+        low = std::min(low, entry(i)[axis]);
+        high = std::max(high, entry(i)[axis]);
+      }
+      const __int128_t margin = (__int128_t{high} - low) / 128;
+      const __int128_t lowest = low < 0 ? std::numeric_limits<I>::min() : 0;
+      // A field that began near the top would wrap around, and seem to hold the lowest numbers.
+      found[axis] = {std::clamp<__int128_t>(low - margin, lowest, int64_t{1} << 62),
+                     std::min<__int128_t>(high + margin, std::numeric_limits<I>::max())};
+    }
+    return found;
+  }
+
+  Ranges exact_ranges() const {
     const int64_t tasks = count_tasks(call_, count_ * rank_ * sizeof(I));
-    std::vector<std::pair<I, I>> found(tasks * rank_, {std::numeric_limits<I>::max(),
-                                                       std::numeric_limits<I>::min()});
+    Ranges found(tasks * rank_, {std::numeric_limits<I>::max(), std::numeric_limits<I>::min()});
     parallel_tasks(call_, tasks, [&](int64_t task) {
       const int64_t end = share(count_, tasks, task + 1);
       for (int64_t begin = share(count_, tasks, task); begin < end; begin += kBlock) {
@@ -167,8 +196,8 @@ class Reorder {
     return found;
   }
 
-  void lay_out_fields() {
-    const auto range = ranges();
+  void lay_out_fields(const Ranges& range) {
+    exact_ = true;
     position_bits_ = bit_width(count_ - 1);
     int free_from = 63;  // The top bit stays unused, so that no shift reaches 64.
     for (int64_t axis = 0; axis < rank_; ++axis) {
@@ -184,17 +213,22 @@ class Reorder {
     used_bits_ = 63 - unused;
   }
 
-  void pack(int64_t begin, int64_t end, Word* __restrict words) const {
+  // Returns whether every coordinate fitted its field in full.
+  bool pack(int64_t begin, int64_t end, Word* __restrict words) const {
     const Field* __restrict fields = fields_.get();
+    Word lost = 0;
     for (int64_t i = begin; i < end; ++i) {
       Word word = i;
       for (int64_t axis = 0; axis < rank_; ++axis) {
         const Field& field = fields[axis];
         const Word offset = static_cast<Word>(entry(i)[axis]) - field.low;
-        word |= (offset >> field.dropped & field.mask) << field.shift;
+        const Word kept = offset >> field.dropped & field.mask;
+        word |= kept << field.shift;
+        lost |= kept ^ offset;
       }
       words[i] = word;
     }
+    return lost == 0;
   }
 
   void unpack(const Word* __restrict words, int64_t size, I* __restrict out) const {
@@ -207,19 +241,23 @@ class Reorder {
     }
   }
 
-  // Deals the words into buckets by their leading bits, then sorts each bucket on its own.
-  void sort_in_buckets(Word* words, Word* dealt) const {
+  // Deals the words into buckets by their leading bits, then sorts each bucket on its own. Gives up
+  // if the fields were laid out as exact, and prove too small.
+  bool sort_in_buckets(Word* words, Word* dealt) const {
     const int bits = std::min(
         {bit_width(count_) - kBucketBits, kMostDigitBits, used_bits_ - position_bits_});
     const int shift = used_bits_ - bits;
     const int64_t buckets = int64_t{1} << bits, tasks = count_tasks(call_, count_ * entry_bytes());
     std::vector<Counter> cursors(tasks * buckets), starts(buckets + 1);
+    std::atomic<bool> fitted = true;
     parallel_tasks(call_, tasks, [&, shift](int64_t task) {
+      if (!fitted) return;
       Counter* sizes = &cursors[task * buckets];
       const int64_t begin = share(count_, tasks, task), end = share(count_, tasks, task + 1);
-      pack(begin, end, words);
+      if (!pack(begin, end, words) && exact_) fitted = false;
       for (int64_t i = begin; i < end; ++i) ++sizes[words[i] >> shift];
     });
+    if (!fitted) return false;
     Counter total = 0;
     for (int64_t bucket = 0; bucket < buckets; ++bucket) {
       for (int64_t task = 0; task < tasks; ++task) {
@@ -232,9 +270,12 @@ class Reorder {
            &cursors[task * buckets], dealt);
     });
     parallel_tasks(call_, buckets, [&](int64_t bucket) {
-      const int64_t start = starts[bucket];
-      sort_and_write(dealt + start, words + start, starts[bucket + 1] - start, shift, start);
+      const int64_t start = starts[bucket], size = starts[bucket + 1] - start;
+      Word warm[4 << kBucketBits];
+      sort_and_write(dealt + start, size <= std::ssize(warm) ? warm : words + start, size, shift,
+                     start);
     });
+    return true;
   }
 
   static void deal(const Word* word, const Word* end, int shift, Counter* cursors, Word* dealt) {
@@ -257,13 +298,16 @@ class Reorder {
     for (int64_t done = 0; done < size; done += kBlock) {
       const int64_t count = std::min(kBlock, size - done);
       for (int64_t i = 0; i < count; ++i) sources[i] = words[done + i] & position_mask;
-      take_rows(values_, value_bytes_, sources, count, out_values_ + (start + done) * value_bytes_);
+      take_rows(values_, value_bytes_, sources, count, out_values_ + (start + done) * value_bytes_,
+                store());
       I* out = out_indices_ + (start + done) * rank_;
       if (exact_) {
-        unpack(words + done, count, out);
+        write_entries(out, count, rank_, store(), [&](int64_t first, int64_t some, I* block) {
+          unpack(words + done + first, some, block);
+        });
       } else {
         take_rows(reinterpret_cast<const std::byte*>(indices_), rank_ * sizeof(I), sources, count,
-                  reinterpret_cast<std::byte*>(out));
+                  reinterpret_cast<std::byte*>(out), store());
       }
     }
   }

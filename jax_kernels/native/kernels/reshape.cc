@@ -1,5 +1,4 @@
 #include <bit>
-#include <cstring>
 #include <limits>
 
 #include "machine.h"
@@ -102,13 +101,16 @@ void reshape(const Call& call) {
   for (int64_t axis = 1; axis < new_rank && !unchanged; ++axis) {
     divisors[axis] = Divisor::of(new_shape[axis]);
   }
+  const Store store = store_for(count * new_rank * sizeof(I));
   parallel_ranges(call, count, (rank + new_rank) * sizeof(I), [&](int64_t begin, int64_t end) {
     const I* from = in + begin * rank;
     I* to = out + begin * new_rank;
-    if (unchanged) return void(std::copy_n(from, (end - begin) * rank, to));
-    with_constant<2, 3>(rank, [&](auto rank) {
-      with_constant<1, 2, 3>(new_rank, [&](auto new_rank) {
-        move_entries(from, rank, shape.data(), to, new_rank, divisors.get(), end - begin);
+    if (unchanged) return copy_bytes(from, (end - begin) * rank * sizeof(I), to, store);
+    write_entries(to, end - begin, new_rank, store, [&](int64_t first, int64_t size, I* block) {
+      with_constant<2, 3>(rank, [&](auto rank) {
+        with_constant<1, 2, 3>(new_rank, [&](auto new_rank) {
+          move_entries(from + first * rank, rank, shape.data(), block, new_rank, divisors.get(), size);
+        });
       });
     });
   });
