@@ -19,6 +19,10 @@ class Handle:
     def with_parts(self, parts: Sequence[Value]) -> Handle:
         return self
 
+    def like(self, other: Any) -> Handle:
+        """The same handle, with parts that can merge with those of `other` without losing rank."""
+        return self
+
 
 @dataclass(eq=False)
 class Stored(Handle):
@@ -50,6 +54,20 @@ def dereference(operand: Any) -> Any:
     if isinstance(operand, Variable) and operand.is_ref:
         return operand.get()
     return operand.read() if isinstance(operand, Stored) else operand
+
+
+def interchangeable(a: Any, b: Any) -> bool:
+    """Whether control flow can give one result or the other, by choosing among their tensors."""
+    if type(a) is not type(b) or isinstance(a, Refused):
+        return False
+    return a is b or 0 < len(flatten([a])) == len(flatten([b]))
+
+
+def is_same(a: Value, b: Value) -> bool:
+    """Whether two tensors are one, or are equal flags or sizes."""
+    if a is b or a.constant is None or b.constant is None:
+        return a is b
+    return a.type == b.type and a.dtype.kind in "bi" and bool((a.constant == b.constant).all())
 
 
 def flatten(results: Sequence[Value | Handle | Refused]) -> list[Value]:

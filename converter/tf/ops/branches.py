@@ -8,7 +8,7 @@ from converter.ir import Value
 from converter.lowering import Refused
 from converter.tf.files import TfNode
 from converter.tf.frames import Frame, Task
-from converter.tf.handles import Handle, flatten, unflatten
+from converter.tf.handles import Handle, flatten, interchangeable, is_same, unflatten
 from converter.tf.registry import lowers, structural
 
 Arm = Callable[[], list[Any]]
@@ -20,15 +20,19 @@ def call(frame: Frame, node: TfNode) -> Task:
     return function if isinstance(function, Refused) else (yield frame.call(node, function[0]))
 
 
-def with_operands(frame: Frame, node: TfNode, lower: Callable[..., list[Any]]) -> Task:
+def with_operands(
+    frame: Frame, node: TfNode, lower: Callable[..., list[Any]], deciding: int = 0
+) -> Task:
     """For a control-flow node: lower all its inputs, then call `lower(apply, *operands)`.
 
-    `apply(function, operands)` lowers one of its functions into the current builder.
+    `apply(function, operands)` lowers one of its functions into the current builder. The first
+    `deciding` operands are tensors. The rest may be Refused, which matters only if they are used.
     """
     refusals = [(yield frame.effects(node.controls))]
-    operands = [frame.read(node, x) for x in (yield frame.tensors(node.inputs))]
-    if blocked := Refused.among([*refusals, *operands]):
-        return Refused(causes=[blocked, *frame.unsupported_within(node)])
+    operands = yield frame.tensors(node.inputs)
+    operands[:deciding] = [frame.read(node, x) for x in operands[:deciding]]
+    if Refused.among([*refusals, *operands[:deciding]]):
+        return Refused.among([*refusals, *operands, *frame.unsupported_within(node)])
 
     def apply(function: Any, arguments: Sequence[Any]) -> list[Any]:
         results, refused = frame.apply(node, function, arguments)
@@ -45,26 +49,36 @@ def choose(predicate: Value, on_true: Arm, on_false: Arm) -> list[Any]:
     """`ir.branch` for arms that may give handles. An output that cannot merge is Refused."""
     if predicate.constant is not None:
         return on_true() if predicate.constant.item() else on_false()
-    builders = [ir.current().nested(), ir.current().nested()]
     arms = []
-    for builder, arm in zip(builders, (on_true, on_false), strict=True):
-        with builder.active():
-            arms.append(arm())
-    merged = [_merge(a, b) for a, b in zip(*arms, strict=True)]
+    for arm in (on_true, on_false):
+        with ir.current().nested().active() as builder:
+            arms.append((builder, arm()))
+    return join(predicate, *arms)
+
+
+def join(predicate: Value, *arms: tuple[ir.Builder, list[Any]]) -> list[Any]:
+    """`choose`, for a true and a false arm that were lowered into nested builders."""
+    builders, results = zip(*arms, strict=True)
+    merged = [_aligned(builders, a, b) for a, b in zip(*results, strict=True)]
     true_side, false_side = ([pair[side] for pair in merged] for side in (0, 1))
-    parts = zip(builders, (flatten(true_side), flatten(false_side)), strict=True)
-    return unflatten(true_side, ir.join_branches(predicate, *parts))
+    pairs = list(zip(flatten(true_side), flatten(false_side), strict=True))
+    differing = [pair for pair in pairs if not is_same(*pair)]
+    sides = [(builder, [pair[i] for pair in differing]) for i, builder in enumerate(builders)]
+    chosen = iter(ir.join_branches(predicate, *sides))
+    return unflatten(true_side, [a if is_same(a, b) else next(chosen) for a, b in pairs])
 
 
-def _merge(a: Any, b: Any) -> tuple[Any, Any]:
-    if isinstance(a, Value) and isinstance(b, Value):
+def _aligned(builders: Sequence[ir.Builder], a: Any, b: Any) -> tuple[Any, Any]:
+    if not interchangeable(a, b):
+        reason = "its branches give different resources or variants"
+        refused = Refused.among([a, b]) or Refused(ir.current().source, reason)
+        return refused, refused
+    if isinstance(a, Value):
         return a, b
-    refused = Refused.among([a, b])
-    if refused is None and type(a) is type(b) and (a is b or 0 < len(a.parts()) == len(b.parts())):
-        return a, b
-    reason = "its branches give different resources or variants"
-    refused = refused or Refused(ir.current().source, reason)
-    return refused, refused
+    with builders[0].active():
+        a = a.like(b)
+    with builders[1].active():
+        return a, b.like(a)
 
 
 def truthy(condition: Value) -> Value:
@@ -81,7 +95,7 @@ def if_(frame: Frame, node: TfNode) -> Task:
             lambda: apply(node.attrs["else_branch"], operands),
         )
 
-    return with_operands(frame, node, lower)
+    return with_operands(frame, node, lower, deciding=1)
 
 
 @structural("Case", "StatelessCase")
@@ -100,7 +114,7 @@ def case(frame: Frame, node: TfNode) -> Task:
 
         return among(0, last)
 
-    return with_operands(frame, node, lower)
+    return with_operands(frame, node, lower, deciding=1)
 
 
 @lowers("OptionalFromValue", "OptionalNone")
