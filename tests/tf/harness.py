@@ -59,6 +59,15 @@ def assert_matches(function, *cases, specs=None, jit=True, rtol=1e-4, atol=1e-5)
     """
     cases = [[array(x) for x in case] for case in cases]
     concrete, graph = lower(function, specs or batch_specs(cases[0]))
+
+    def oracle(case):
+        return [x.numpy() for x in concrete(*map(tf.constant, case))]
+
+    assert_runs_match(oracle, graph, cases, jit=jit, rtol=rtol, atol=atol)
+
+
+def assert_runs_match(oracle, graph, cases, *, jit=True, rtol=1e-4, atol=1e-5):
+    """`assert_matches`, for a lowered graph and a function that gives TensorFlow's answers."""
     runners = {"NumPy": Interpreter(graph, bind_host_op)}
     if jit:
         from jax_kernels.runtime import Executable, Options
@@ -67,7 +76,7 @@ def assert_matches(function, *cases, specs=None, jit=True, rtol=1e-4, atol=1e-5)
     answered = 0
     for number, case in enumerate(cases):
         try:
-            expected = [np.asarray(x.numpy()) for x in concrete(*map(tf.constant, case))]
+            expected = [np.asarray(x) for x in oracle(case)]
         except tf.errors.OpError:
             for run in runners.values():
                 with pytest.raises(InputError):
