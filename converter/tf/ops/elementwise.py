@@ -164,7 +164,12 @@ for _op, _binary in _BINARY.items():
 
 @lowers("Add", "AddV2")
 def add(x: Value, y: Value) -> Value:
-    return x + y
+    if x.dtype != ir.STRING:
+        return x + y
+    if () not in (x.shape, y.shape):
+        shape = ir.shape(ir.broadcast_to(False, ir.shape(x)) | ir.broadcast_to(False, ir.shape(y)))
+        x, y = ir.broadcast_to(x, shape), ir.broadcast_to(y, shape)
+    return ir.text.join(x, y, separator=b"")
 
 
 @lowers("AddN")
@@ -250,11 +255,11 @@ def real_dtype(dtype: Any) -> np.dtype:
 def cast(x: Value, *, DstT: Any, Truncate: bool = False) -> Value:
     dtype = real_dtype(DstT)
     if Truncate and ir.is_float(x.dtype) and ir.is_float(dtype):
-        x = _without_low_bits(x, _mantissa_bits(x.dtype) - _mantissa_bits(dtype))
+        x = _without_low_bits(x, mantissa_bits(x.dtype) - mantissa_bits(dtype))
     return ir.cast(x, dtype)
 
 
-def _mantissa_bits(dtype: np.dtype) -> int:
+def mantissa_bits(dtype: np.dtype) -> int:
     return 7 if dtype == ir.BFLOAT16 else int(np.finfo(dtype).nmant)
 
 

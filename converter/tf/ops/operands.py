@@ -21,6 +21,13 @@ def elements(vector: Value) -> list[int | Value]:
     return [wide[i] if item is None else item for i, item in enumerate(known)]
 
 
+def is_number(item: int | Value, number: int) -> bool:
+    """Whether an element or a scalar is known to be this number."""
+    if isinstance(item, Value):
+        return item.constant is not None and item.constant.item() == number
+    return item == number
+
+
 def size_along(x: Value, axis: int) -> Any:
     """The size of an axis: a number where known, else an int64 scalar."""
     known = x.dim(axis)
@@ -60,3 +67,16 @@ def made_by(value: Value | None, op: str) -> Value | None:
             return value.producer.inputs[0]
         value = value.producer.inputs[0] if value.producer.op == "cast" else None
     return None
+
+
+def cut(x: Value, axis: int, start: Any, length: Any) -> Value:
+    """`length` elements from `start` on, which the caller knows to be there."""
+    piece = ir.slice_axis(x, start, length if is_number(start, 0) else start + length, axis=axis)
+    if isinstance(length, int) and length >= 0 and x.shape and piece.dim(axis) is None:
+        return ir.ensure_shape(piece, shape=ir.with_dim(x.shape, axis, length))
+    return piece
+
+
+def round_half_up(x: Value) -> Value:
+    below = ir.floor(x)
+    return ir.select(x - below >= 0.5, below + 1, below)

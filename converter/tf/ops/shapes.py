@@ -6,7 +6,7 @@ from converter import ir
 from converter.ir import Value
 from converter.lowering import Unsupported
 from converter.tf.ops.elementwise import real_dtype
-from converter.tf.ops.operands import along, static_int, static_ints
+from converter.tf.ops.operands import along, is_number, static_int, static_ints
 from converter.tf.registry import lowers
 
 
@@ -114,18 +114,14 @@ def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 
     return ir.select(is_hot, ir.scalar(on), ir.scalar(off))
 
 
-def _is(operand: Value, number: int) -> bool:
-    return operand.constant is not None and operand.constant.item() == number
-
-
 @lowers("Range")
 def range_(start: Value, limit: Value, delta: Value) -> Value:
     dtype = start.dtype
     start, limit, delta = (ir.scalar(x) for x in (start, limit, delta))
     if ir.is_integer(dtype):
         start, limit, delta = (ir.int64(x) for x in (start, limit, delta))
-        if _is(delta, 1):  # `iota` itself refuses a negative count
-            steps = ir.iota(limit) if _is(start, 0) else start + ir.iota(limit - start)
+        if is_number(delta, 1):  # `iota` itself refuses a negative count
+            steps = ir.iota(limit) if is_number(start, 0) else start + ir.iota(limit - start)
             return ir.cast(steps, dtype)
     ir.check(ir.not_equal(delta, 0), message="a range cannot have a step of 0")
     message = "a range cannot go from {0} to {1} in steps of {2}"

@@ -6,17 +6,15 @@ from converter import ir, limits
 from converter.ir import Value
 from converter.lowering import Unsupported
 from converter.tf.ops.operands import (
+    cut,
     elements,
+    is_number,
     require_equal,
     size_along,
     static_int,
     static_ints,
 )
 from converter.tf.registry import lowers
-
-
-def _is(item: int | Value, number: int) -> bool:
-    return isinstance(item, int) and item == number
 
 
 @lowers("StridedSlice", ignore=["Index"])
@@ -46,7 +44,7 @@ def strided_slice(
             ir.check(step > 0, message="a single index cannot have a stride below 1")
             key.append(start)
         else:
-            from_edge = begin_mask & bit or (step > 0 and _is(start, 0))
+            from_edge = begin_mask & bit or (step > 0 and is_number(start, 0))
             key.append(slice(None if from_edge else start, None if end_mask & bit else stop, step))
     return x[tuple(key)]
 
@@ -82,29 +80,21 @@ def strided_slice_update(
     return ir.reshape(updated, ir.shape(x))
 
 
-def _cut(x: Value, axis: int, start: Any, length: Any) -> Value:
-    """`length` elements from `start` on, which the caller knows to be there."""
-    piece = ir.slice_axis(x, start, length if _is(start, 0) else start + length, axis=axis)
-    if isinstance(length, int) and length >= 0 and x.shape and piece.dim(axis) is None:
-        return ir.ensure_shape(piece, shape=ir.with_dim(x.shape, axis, length))
-    return piece
-
-
 @lowers("Slice", ignore=["Index"])
 def slice_(x: Value, begin: Value, size: Value) -> Value:
     starts, lengths = elements(begin), elements(size)
     x = ir.with_rank(x, len(starts))
     for axis, (start, length) in enumerate(zip(starts, lengths, strict=True)):
-        if _is(start, 0) and _is(length, -1):
+        if is_number(start, 0) and is_number(length, -1):
             continue
         dim = size_along(x, axis)
-        rest = dim if _is(start, 0) else dim - start
+        rest = dim if is_number(start, 0) else dim - start
         length = _or_rest(length, rest)
         fits = ir.less_equal(0, ir.minimum(start, length)) & ir.less_equal(length, rest)
         message = f"cannot take {{0}} elements from {{1}} on: axis {axis} has {{2}}"
         ir.check(fits, length, start, dim, message=message)
-        if not (_is(start, 0) and isinstance(dim, int) and _is(length, dim)):
-            x = _cut(x, axis, start, length)
+        if not (is_number(start, 0) and isinstance(dim, int) and is_number(length, dim)):
+            x = cut(x, axis, start, length)
     return x
 
 
@@ -129,7 +119,7 @@ def split(split_axis: Value, x: Value, *, num_split: int) -> list[Value]:
     message = f"an axis of size {{0}} does not split evenly in {num_split}"
     ir.check(ir.equal(dim % num_split, 0), dim, message=message)
     length = dim // num_split
-    return [_cut(x, axis, i and i * length, length) for i in _outputs(num_split)]
+    return [cut(x, axis, i and i * length, length) for i in _outputs(num_split)]
 
 
 @lowers("SplitV", ignore=["num_split"])
@@ -145,7 +135,7 @@ def split_v(x: Value, sizes: Value, split_axis: Value) -> list[Value]:
     start, pieces = 0, []
     for length in lengths:
         ir.check(ir.less_equal(0, length), length, message="a piece cannot have size {0}")
-        pieces.append(_cut(x, axis, start, length))
+        pieces.append(cut(x, axis, start, length))
         start = start + length
     require_equal(start, dim, "the sizes add up to {0}, but the axis has {1}")
     return pieces
@@ -207,7 +197,7 @@ def mirror_pad(x: Value, widths: Value, *, mode: str) -> Value:
     x = ir.with_rank(x, widths.static_dim(0))
     flat: list[Any] = elements(ir.reshape(widths, [2 * x.rank]))
     for axis, (before, after) in enumerate(zip(flat[::2], flat[1::2], strict=True)):
-        if _is(before, 0) and _is(after, 0):
+        if is_number(before, 0) and is_number(after, 0):
             continue
         dim = ir.dim(x, axis)
         fits = (ir.minimum(before, after) >= 0) & (ir.maximum(before, after) <= dim - edge)
