@@ -36,7 +36,7 @@ def add_call(number: int, objects: ObjectGraph, captures: Captures, graph: TfGra
         graph.nodes[name] = TfNode(name, op, inputs, [], attrs)
         return name
 
-    input_names = _input_names([path for path, _ in inputs])
+    input_names = name_arguments([path for path, _ in inputs])
     fed = [
         (add_node(f"{CALL}/{name}", "Placeholder", [], dtype=dtype, shape=shape), 0)
         for name, (_, spec) in zip(input_names, inputs, strict=True)
@@ -50,12 +50,11 @@ def add_call(number: int, objects: ObjectGraph, captures: Captures, graph: TfGra
         Tin=tuple(dtype for _, dtype in trace.body.arguments),
         Tout=result_types,
     )
-    output_names = [
-        "/".join(map(str, path)) if path and isinstance(path[0], str) else f"output_{position}"
-        for position, (path, _) in enumerate(outputs)
-    ]
+    output_names = name_results([path for path, _ in outputs])
     results = ((call, index) for index in range(len(result_types)))
-    return Signature(_bind(input_names, inputs, iter(fed)), _bind(output_names, outputs, results))
+    return Signature(
+        bind_names(input_names, inputs, iter(fed)), bind_names(output_names, outputs, results)
+    )
 
 
 def _choose_trace(number: int, objects: ObjectGraph) -> tuple[Trace, dict[str, Any]]:
@@ -119,7 +118,7 @@ def _by_name(arguments: Any, names: Sequence[str]) -> dict[str, Any]:
     raise ModelError("the arguments of __call__ are malformed in the object graph")
 
 
-def _input_names(paths: Sequence[Path]) -> list[str]:
+def name_arguments(paths: Sequence[Path]) -> list[str]:
     """The argument's name or dict key, with list positions after it; the whole path on a clash."""
 
     def short(path: Path) -> str:
@@ -130,7 +129,14 @@ def _input_names(paths: Sequence[Path]) -> list[str]:
     return [short(path) if uses[short(path)] == 1 else "/".join(map(str, path)) for path in paths]
 
 
-def _bind(
+def name_results(paths: Sequence[Path]) -> list[str]:
+    return [
+        "/".join(map(str, path)) if path and isinstance(path[0], str) else f"output_{position}"
+        for position, path in enumerate(paths)
+    ]
+
+
+def bind_names(
     names: Sequence[str], described: Sequence[tuple[Path, Spec]], refs: Iterator[Ref]
 ) -> dict[str, Tensor | Sparse]:
     named: dict[str, Tensor | Sparse] = {}
