@@ -46,7 +46,7 @@ def lower(function, specs):
     graph = passes.optimize(module.graph)
     ir.validate(graph)
     given = dict(zip(module.inputs, graph.inputs, strict=True))
-    unused = [ir.Value(ir.TensorType(array(s.dtype.as_numpy_dtype()).dtype, None)) for s in specs]
+    unused = [ir.Value(ir.TensorType(np.dtype(s.dtype.as_numpy_dtype), None)) for s in specs]
     inputs = [given.get(f"{name}:0", spare) for name, spare in zip(names, unused, strict=True)]
     return concrete, ir.Graph(inputs, graph.nodes, graph.outputs)
 
