@@ -8,15 +8,13 @@ import numpy as np
 from converter import ir
 from converter.errors import ModelError
 from converter.ir import Array, Value
+from converter.lookup import key_positions, last_of_each
 from converter.lowering import Refused, Unsupported
 from converter.tf.frames import Site
 from converter.tf.handles import Resource
 from converter.tf.ops.variables import shared_resource
 from converter.tf.registry import lowers, refuse
 from converter.tf.vocabulary import read_vocabulary
-
-# Integer keys that fill at least this share of their range index an array; the rest are searched.
-_DENSE_ENOUGH = 1 / 8
 
 
 @dataclass(eq=False)
@@ -41,7 +39,7 @@ class Table(Resource):
         if values.shape[: keys.ndim] != keys.shape:
             raise ModelError(f"table '{self.name}' has {keys.size} keys but {values.size} values")
         keys, values = keys.reshape(-1), values.reshape(keys.size, *values.shape[keys.ndim :])
-        kept, winner = _last_of_each(keys)
+        kept, winner = last_of_each(keys)
         if not self.mutable and len(kept) < len(keys) and (values[winner] != values).any():
             key = keys[(values[winner] != values).argmax()]
             raise ModelError(f"table '{self.name}' has two values for the key {key!r}")
@@ -52,17 +50,6 @@ class Table(Resource):
         if isinstance(entries, Refused):
             raise Unsupported(f"table '{self.name}' could not be loaded: {entries.error({})}")
         return entries
-
-
-def _last_of_each(keys: Array) -> tuple[Array, Array]:
-    """The last position of each distinct key, and that position for each key."""
-    if keys.dtype == ir.STRING:
-        last = {key: position for position, key in enumerate(keys.tolist())}
-        winner = np.array([last[key] for key in keys.tolist()], ir.INT64)
-        return np.array(list(last.values()), ir.INT64), winner
-    _, first, inverse = np.unique(keys[::-1], return_index=True, return_inverse=True)
-    kept = len(keys) - 1 - first
-    return kept, kept[inverse[::-1]]
 
 
 _SHARING = ["use_node_name_sharing"]
@@ -153,8 +140,7 @@ def export_entries(table: Table) -> tuple[Value, Value]:
 @lowers("LookupTableFind", "LookupTableFindV2")
 def find(table: Table, queries: Value, default: Value) -> Value:
     keys, values = table.entries()
-    search = ir.text.string_index if keys.dtype == ir.STRING else _integer_index
-    positions = search(keys, queries)
+    positions = key_positions(keys, queries)
     entries = values.static()
     if default.constant is not None and default.shape == entries.shape[1:]:
         if default.shape == () and default.constant.item() == -1 and _counts_up(entries):
@@ -168,22 +154,6 @@ def find(table: Table, queries: Value, default: Value) -> Value:
 
 def _counts_up(entries: Array) -> bool:
     return ir.is_integer(entries.dtype) and np.array_equal(entries, np.arange(len(entries)))
-
-
-def _integer_index(keys: Value, queries: Value) -> Value:
-    """The position of each query among the sorted keys, or -1."""
-    ir.shared_dtype("a table lookup", keys, queries)
-    ordered, queries = keys.static().astype(ir.INT64), ir.int64(queries)
-    if not len(ordered):
-        return ir.full_like(queries, -1)
-    low, high = int(ordered[0]), int(ordered[-1])
-    if len(ordered) >= (high - low + 1) * _DENSE_ENOUGH:
-        slots = np.zeros(high - low + 1, ir.INT64)
-        slots[ordered - low] = np.arange(1, len(ordered) + 1)
-        return ir.gather(slots, queries - low, out_of_range="zero") - 1
-    nearest = ir.minimum(ir.search_sorted(ordered, queries, side="left"), len(ordered) - 1)
-    found = ir.equal(ir.gather(ordered, nearest, out_of_range="zero"), queries)
-    return ir.select(found, nearest, -1)
 
 
 refuse("it changes a table, and a signature must not", "LookupTableRemoveV2")
