@@ -1,0 +1,1 @@
+"""Comparing models with TensorFlow and onnxruntime. No other package imports those two."""
