@@ -6,8 +6,9 @@ of nodes deep, so the walk is written as generators: `x = yield task` stands for
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from converter import ir, limits
@@ -16,6 +17,7 @@ from converter.ir import Array, Source, Value
 from converter.ir.interpreter import Binder, Interpreter
 from converter.lowering import Lowering, Refused, Unsupported, attempt
 from converter.passes import prune
+from converter.tf.dataflow import Dataflow, Guard
 from converter.tf.files import FunctionRef, TfGraph, TfModel, TfNode
 from converter.tf.handles import Resource, dereference
 from converter.tf.registry import REFUSALS, STRUCTURAL, is_implied
@@ -86,15 +88,20 @@ class Site:
 
 
 @dataclass(frozen=True)
-class _Call:
-    """A call whose side effects have been lowered. Its results follow when they are wanted."""
+class Deferred:
+    """The outputs of a node whose side effects are lowered. Each follows when it is wanted."""
 
-    callee: Frame
+    count: int
+    output: Callable[[Frame, int], Task]  # given the frame that wants it, and its index
 
 
 @dataclass(eq=False)
 class Frame:
-    """One use of a graph: the main graph, or a function at one place where it is called."""
+    """One use of a graph: the main graph, or a function at one place where it is called.
+
+    TensorFlow 1 has no functions for the sides of a conditional or the body of a loop. The frame
+    of such a `region` lowers the nodes under its last guard, and leaves the rest to the outer one.
+    """
 
     session: Session
     graph: TfGraph
@@ -103,7 +110,22 @@ class Frame:
     arguments: dict[str, Callable[[], Task]] = field(default_factory=dict)
     prefix: str = ""
     callers: tuple[str, ...] = ()
-    lowered: dict[str, list[Any] | _Call | Refused | None] = field(default_factory=dict)
+    lowered: dict[str, list[Any] | Deferred | Refused | None] = field(default_factory=dict)
+    wanted: Sequence[str] = ()  # the nodes that it will be asked for
+    outer: Frame | None = None
+    owns: Callable[[str], bool] | None = None
+    guards: frozenset[Guard] = frozenset()  # those that hold wherever it emits
+
+    @functools.cached_property
+    def dataflow(self) -> Dataflow:
+        return self.outer.dataflow if self.outer else Dataflow(self.graph, self.wanted, self.feeds)
+
+    def region(self, guard: Guard, builder: ir.Builder, also: Collection[str] = ()) -> Frame:
+        def owns(name: str) -> bool:
+            return guard in self.dataflow.guards.get(name, ()) or name in also
+
+        guards = self.guards | {guard}
+        return replace(self, builder=builder, lowered={}, outer=self, owns=owns, guards=guards)
 
     def source(self, node: TfNode) -> Source:
         return Source(self.prefix + node.name, node.op)
@@ -118,12 +140,10 @@ class Frame:
         outputs = yield self.node(name)
         if isinstance(outputs, Refused):
             return outputs
-        listed = outputs.callee.graph.results if isinstance(outputs, _Call) else outputs
-        if not 0 <= index < len(listed):
+        deferred = isinstance(outputs, Deferred)
+        if not 0 <= index < (outputs.count if deferred else len(outputs)):
             raise ModelError(f"node '{self.prefix}{name}' has no output {index}")
-        if isinstance(outputs, _Call):
-            return (yield outputs.callee.tensor(listed[index]))
-        return listed[index]
+        return (yield outputs.output(self, index)) if deferred else outputs[index]
 
     def tensors(self, refs: Sequence[Ref]) -> Task:
         return each([self.tensor(ref) for ref in refs])
@@ -131,13 +151,21 @@ class Frame:
     def effects(self, names: Sequence[str]) -> Task:
         """Lower the targets of control edges. Gives Refused if any was, else None."""
         pending = [n for n in names if n not in self.arguments and (n, 0) not in self.feeds]
-        return Refused.among((yield each([self.node(name) for name in pending])))
+        return Refused.among((yield each([self._effect(name) for name in pending])))
+
+    def _effect(self, name: str) -> Task:
+        outputs = yield self.node(name)
+        # A control edge from a Merge or an Exit waits for the side effects behind its value.
+        passes_on = self.graph.nodes[name].op.endswith(("Merge", "Exit"))
+        return outputs[0] if passes_on and isinstance(outputs, list) else outputs
 
     def node(self, name: str) -> Task:
         if name in self.lowered:
             if self.lowered[name] is None:
                 raise ModelError(f"the graph has a cycle through node '{self.prefix}{name}'")
             return self.lowered[name]
+        if self.outer and self.owns and not self.owns(name):
+            return (yield self.outer.node(name))
         if name not in self.graph.nodes:
             raise ModelError(f"the graph has no node '{self.prefix}{name}'")
         self.session.nodes_left -= 1
@@ -161,7 +189,8 @@ class Frame:
         lowering = self.session.lowerings.get(node.op)
         if lowering is not None and not lowering.wants_site:
             operands = [self.read(node, operand) for operand in operands]
-        outputs = blocked = Refused.among([blocked, *operands])
+        blocked = Refused.among([blocked, *operands])
+        outputs: Any = blocked
         if lowering is None:
             outputs = Refused(
                 self.source(node), REFUSALS.get(node.op, ""), [blocked] if blocked else []
@@ -209,7 +238,8 @@ class Frame:
             )
         named = {name: task for (name, _), task in zip(graph.arguments, arguments, strict=True)}
         prefix, callers = f"{self.prefix}{node.name}/", (*self.callers, function)
-        return Frame(self.session, graph, self.builder, {}, named, prefix, callers)
+        wanted = [*(name for name, _ in graph.results), *graph.control_results]
+        return Frame(self.session, graph, self.builder, {}, named, prefix, callers, wanted=wanted)
 
     def call(self, node: TfNode, function: str) -> Task:
         arguments = [lambda ref=ref: self.tensor(ref) for ref in node.inputs]
@@ -217,7 +247,8 @@ class Frame:
         before = yield self.effects(node.controls)
         refused = Refused.among([before, (yield callee.effects(callee.graph.control_results))])
         if refused is None:
-            return _Call(callee)
+            results = callee.graph.results
+            return Deferred(len(results), lambda _, index: callee.tensor(results[index]))
         return Refused.among([refused, *(yield callee.tensors(callee.graph.results))])
 
     def apply(
@@ -237,7 +268,7 @@ class Frame:
     def unsupported_within(self, node: TfNode) -> list[Refused]:
         """The unknown ops in the functions of a node that cannot be lowered to find them."""
         known = (self.session.lowerings, STRUCTURAL, self.session.model.functions)
-        found, seen, pending = [], set(), [node]
+        found, seen, pending = [], set[str](), [node]
         while pending:
             for function in _functions_of(pending.pop(), self.session.model) - seen:
                 seen.add(function)

@@ -56,6 +56,7 @@ class TfFrontEnd:
             values, open_inputs = declare_inputs(self.inputs, known)
         fed = zip(_refs(self.signature.inputs), values.values(), strict=True)
         frame = Frame(session, self.model.graph, builder, {**self._feeds, **dict(fed)})
+        frame.wanted = [name for name, _ in _refs(self.signature.outputs)]
         results = []
         for name, ref in zip(
             ir.part_names(self.outputs), _refs(self.signature.outputs), strict=True
@@ -83,7 +84,7 @@ class TfFrontEnd:
         ]
         if model.checkpoint is not None and model.restore_op is not None:
             steps.insert(0, model.restore_op)
-        frame = Frame(self._session, model.graph, ir.Builder(), feeds)
+        frame = Frame(self._session, model.graph, ir.Builder(), feeds, wanted=steps)
         refused = run(frame.effects(steps))
         resources: list[Resource] = list(self._session.resources.values())
         for resource in resources:

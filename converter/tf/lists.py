@@ -36,7 +36,7 @@ class TensorList(Handle):
         if dtype not in ir.DTYPES.values():
             raise Unsupported(f"a list of items of type {dtype}")
         shaped = _is_complete(declared)
-        sizes = [] if _is(shaped, False) else _sizes(declared)
+        sizes = ir.vector([]) if _is(shaped, False) else _sizes(declared)
         return TensorList(ir.zeros(ir.vector(count, sizes), dtype), shaped, declared, _no_limit())
 
     def parts(self) -> list[Value]:

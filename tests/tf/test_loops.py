@@ -128,7 +128,8 @@ def test_each_list_op():
             rest,
             list_ops.tensor_list_scatter(rows, indices, [2]),
             raw.TensorListScatter(tensor=rows, indices=indices, element_shape=-1),
-            list_ops.tensor_list_scatter(rows, indices + 2, input_handle=whole),
+            # No gap: after one that this op leaves, TensorFlow stacks items in the wrong places.
+            list_ops.tensor_list_scatter(x[:2], [tf.shape(x)[0], 0], input_handle=whole),
             list_ops.tensor_list_set_item(whole, 5, x[0], resize_if_index_out_of_bounds=True),
             raw.TensorListResize(input_handle=whole, size=3),
             list_ops.tensor_list_reserve(tf.shape(x), 2, **kind),
