@@ -1,0 +1,168 @@
+"""An ONNX model, as a Module."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import defs
+
+import converter.onnx.ops  # noqa: F401  (fills the registry)
+from converter import ir
+from converter.errors import ModelError
+from converter.ir import Module, Source, Spec, Value
+from converter.ir.graph import MAX_RANK, SPARSE_PARTS
+from converter.lowering import Known, Lowering, NeedsInputs, Refused, declare_inputs
+from converter.onnx import registry, standard
+from converter.onnx.graphs import read_model
+from converter.onnx.scope import Scope, Session, TooLarge, dense
+from converter.onnx.tensors import DTYPES, Sparse, Unreadable, type_name
+
+# Before it, every initializer had to be listed as an input.
+_FIRST_IR_WITH_DEFAULTS = 4
+# Some exporters list all weights as inputs. Past this size in all, that is what they are taken for.
+_MOST_DEFAULT_BYTES = 1 << 16
+
+
+class OnnxFrontEnd:
+    """Reads the model once, and lowers it as often as asked.
+
+    `outputs` may name any tensors of the main graph. `custom` adds or replaces lowerings, by op
+    type or by "domain::op type".
+    """
+
+    def __init__(
+        self,
+        source: Path | onnx.ModelProto,
+        outputs: Sequence[str] | None = None,
+        *,
+        custom: Mapping[str, Lowering] | None = None,
+    ) -> None:
+        self.model = read_model(source)
+        for importer in (self.model, *self.model.functions.values()):
+            standard.check_opsets(importer.opsets)  # type: ignore[attr-defined]
+        graph = self.model.graph
+        names = list(dict.fromkeys(graph.outputs if outputs is None else outputs))
+        self._custom = custom or {}
+        self._nodes = graph.nodes_for(names)
+        made = {name for node in self._nodes for name in node.outputs}
+        if not names:
+            raise ModelError("the model has no outputs")
+        for name in names:
+            if not name or not (name in made or name in graph.stored or name in graph.inputs):
+                raise ModelError(f"the model has no tensor named {name!r}")
+        used = {*names, *(name for node in self._nodes for name in node.uses())}
+        self.inputs = {k: v for k, v in self._input_specs().items() if outputs is None or k in used}
+        self._declared = {k: _spec(k, graph.types[k]) if k in graph.types else None for k in names}
+        self.outputs = {k: spec for k, spec in self._declared.items() if spec is not None}
+        if len(self.outputs) < len(names):
+            self.outputs = self._lowered_outputs()
+
+    def lower(self, known: Known) -> Module:
+        scope = Scope(Session(self.model, self._custom), self.model.opsets)
+        with ir.Builder().active() as builder:
+            values, open_inputs = declare_inputs(self.inputs, known)
+            scope.values.update(self.model.graph.stored)
+            for name, spec in self.inputs.items():
+                parts = (values[f"{name}/{part}"] for part in SPARSE_PARTS)
+                scope.values[name] = Sparse(*parts) if spec.sparse else values[name]
+            try:
+                scope.lower(self._nodes)
+            except TooLarge as error:
+                raise ModelError(str(error)) from None
+            except RecursionError:
+                raise ModelError("calls, branches and loops nest too deep") from None
+            results = {name: scope.lookup(name) for name in self._declared}
+            if refused := Refused.among(results.values()):
+                raise refused.error(open_inputs)
+            outputs, flat = {}, []
+            for name, result in results.items():
+                builder.source = Source(name, "output")
+                outputs[name], output_parts = _output(name, self._declared[name], result)
+                flat += output_parts
+        return Module(builder.finish(flat), self.inputs, outputs)
+
+    def _input_specs(self) -> dict[str, Spec]:
+        graph = self.model.graph
+        stored = {name: graph.stored.get(name) for name in graph.inputs}
+        defaults = {name: x.static() for name, x in stored.items() if isinstance(x, Value)}
+        size = sum(array.nbytes for array in defaults.values())
+        if self.model.ir_version < _FIRST_IR_WITH_DEFAULTS or size > _MOST_DEFAULT_BYTES:
+            defaults = {}
+        specs = {}
+        for name in graph.inputs:
+            if name in defaults or name not in graph.stored:
+                spec = _spec(name, graph.types.get(name, onnx.TypeProto()))
+                default = defaults.get(name)
+                if default is not None and (
+                    spec.sparse
+                    or default.dtype != spec.dtype
+                    or not ir.fits(default.shape, spec.shape)
+                ):
+                    raise ModelError(f"the initializer of input {name!r} is not of type {spec}")
+                specs[name] = dataclasses.replace(spec, default=default)
+        if len(set(ir.part_names(specs))) < len(ir.part_names(specs)):
+            raise ModelError("an input has the name of a part of a sparse input")
+        return specs
+
+    def _lowered_outputs(self) -> dict[str, Spec]:
+        try:
+            return self.lower({}).outputs
+        except NeedsInputs as needs:
+            untyped = [name for name, spec in self._declared.items() if spec is None]
+            raise ModelError(
+                f"the file gives no type for {untyped}, and {needs}. "
+                "Add the types with onnx.shape_inference"
+            ) from None
+
+
+def supported_ops() -> list[str]:
+    """Every op that has a lowering, or a body in the standard to expand."""
+    schemas = filter(standard.has_body, defs.get_all_schemas())
+    expanded = {f"{s.domain}::{s.name}".removeprefix("::") for s in schemas}
+    return sorted((registry.LOWERINGS.keys() | expanded) - registry.REFUSALS.keys())
+
+
+def _spec(name: str, proto: onnx.TypeProto) -> Spec:
+    kind = proto.WhichOneof("value")
+    if kind is None:
+        raise ModelError(f"{name!r} has no type")
+    if kind not in ("tensor_type", "sparse_tensor_type"):
+        raise ModelError(f"{name!r} has {kind.replace('_', ' ')}, which is not supported")
+    tensor = getattr(proto, kind)
+    if tensor.elem_type not in DTYPES:
+        raise ModelError(f"{name!r} has type {type_name(tensor.elem_type)}, which is not supported")
+    dims = tensor.shape.dim
+    if len(dims) > MAX_RANK:
+        raise ModelError(f"{name!r} has rank {len(dims)}, over the limit of {MAX_RANK}")
+    shape = tuple(
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in dims
+    )
+    labels = tuple(
+        d.dim_param if d.dim_param and isinstance(d.dim_param, str) else None for d in dims
+    )
+    return Spec(
+        DTYPES[tensor.elem_type],
+        shape if tensor.HasField("shape") else None,
+        sparse=kind == "sparse_tensor_type",
+        dim_names=labels if any(labels) else (),
+    )
+
+
+def _output(name: str, declared: Spec | None, result: Any) -> tuple[Spec, list[Value]]:
+    """Files often misstate an output's shape, so the declared one holds only where it can."""
+    if isinstance(result, Unreadable):
+        raise ModelError(f"output {name!r} has {result.reason}, which is not supported")
+    if declared is not None and declared.sparse:
+        if not isinstance(result, Sparse) or result.values.dtype != declared.dtype:
+            raise ModelError(f"output {name!r} is declared as {declared}, but is not")
+        return declared, result.parts()
+    value = dense(result)
+    if not isinstance(value, Value):
+        raise ModelError(f"output {name!r} is a sequence or an optional, which is not supported")
+    if declared is not None and declared.dtype != value.dtype:
+        raise ModelError(f"output {name!r} is declared as {declared}, but is {value.type}")
+    if declared is None or declared.shape is None or not ir.fits(declared.shape, value.shape):
+        return Spec(value.dtype, value.shape), [value]
+    return declared, [value]

@@ -1,0 +1,88 @@
+"""Activations. The rarer ones are expanded through their bodies in the standard."""
+
+import math
+
+from converter import ir
+from converter.ir import Value
+from converter.onnx.operands import along, require_choice, to_matrix, wide
+from converter.onnx.registry import lowers
+from converter.onnx.scope import Site
+
+
+@lowers("Relu")
+def relu(x: Value) -> Value:
+    return ir.maximum(x, 0)
+
+
+@lowers("LeakyRelu")
+def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+    return ir.select(x < 0, x * alpha, x)
+
+
+@lowers("PRelu")
+def parametric_relu(x: Value, slope: Value) -> Value:
+    return ir.select(x < 0, x * slope, x)
+
+
+@lowers("ThresholdedRelu")
+def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
+    return ir.select(x > alpha, x, 0)
+
+
+@lowers("Elu")
+def elu(x: Value, *, alpha: float = 1.0) -> Value:
+    # Masking the exponent too keeps the gradient finite.
+    return ir.select(x > 0, x, ir.expm1(ir.minimum(x, 0)) * alpha)
+
+
+@lowers("Selu")
+def selu(
+    x: Value, *, alpha: float = 1.67326319217681885, gamma: float = 1.05070102214813232
+) -> Value:
+    return ir.cast(elu(wide(x), alpha=alpha) * gamma, x.dtype)
+
+
+@lowers("HardSigmoid")
+def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return ir.clip(x * alpha + beta, 0, 1)
+
+
+@lowers("Softplus")
+def softplus(x: Value) -> Value:
+    """The standard's own formula overflows for large x."""
+    y = wide(x)
+    positive = y > 0
+    rest = ir.log1p(ir.exp(ir.select(positive, -y, y)))
+    return ir.cast(ir.select(positive, y + rest, rest), x.dtype)
+
+
+@lowers("Softsign")
+def softsign(x: Value) -> Value:
+    return x / (ir.absolute(x) + 1)
+
+
+@lowers("Gelu")
+def gelu(x: Value, *, approximate: str = "none") -> Value:
+    require_choice("approximate", approximate, ("none", "tanh"))
+    y = wide(x)
+    if approximate == "tanh":
+        gate = ir.tanh((y + y * y * y * 0.044715) * math.sqrt(2 / math.pi))
+    else:
+        gate = ir.erf(y * math.sqrt(0.5))
+    return ir.cast(y * 0.5 * (gate + 1), x.dtype)
+
+
+@lowers("Softmax", "LogSoftmax", "Hardmax", since=13)
+def softmax(site: Site, x: Value, *, axis: int = -1) -> Value:
+    if site.node.op != "Hardmax":
+        return ir.softmax(x, axis=axis, log=site.node.op == "LogSoftmax")
+    winner = ir.expand_dims(ir.arg_reduce(x, kind="max", axis=axis), axes=(axis,))
+    return ir.cast(ir.equal(along(ir.iota(ir.dim(x, axis)), axis, x.rank), winner), x.dtype)
+
+
+@lowers("Softmax", "LogSoftmax", "Hardmax")
+def softmax_of_rows(site: Site, x: Value, *, axis: int = 1) -> Value:
+    """Before opset 13 these work on `axis` and all later axes together."""
+    if axis == -1 or ir.normalize_axis(axis, x.rank) == x.rank - 1:
+        return softmax(site, x)
+    return ir.reshape(softmax(site, to_matrix(x, axis)), ir.shape(x))

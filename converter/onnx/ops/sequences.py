@@ -1,0 +1,117 @@
+"""Sequences and optionals. They exist only while lowering, so a sequence's length must be known."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from converter import ir
+from converter.errors import ModelError
+from converter.ir import Value
+from converter.onnx.graphs import OnnxGraph
+from converter.onnx.ops.slices import cut
+from converter.onnx.registry import lowers
+from converter.onnx.scope import Site, dense
+
+
+@dataclass(frozen=True, eq=False)
+class Tensors:
+    """A sequence."""
+
+    items: tuple[Value, ...] = ()
+
+
+class Nothing:
+    """An empty optional. One that holds something is just what it holds."""
+
+
+def _position(position: Value | None, default: int, lowest: int, highest: int) -> int:
+    at: int = default if position is None else position.static().item()
+    if not lowest <= at <= highest:
+        raise ModelError(f"position {at} is outside a sequence of length {-lowest}")
+    return at - lowest if at < 0 else at
+
+
+@lowers("SequenceEmpty", ignore=["dtype"])  # the first tensor to be inserted says the same
+def empty() -> Tensors:
+    return Tensors()
+
+
+@lowers("SequenceConstruct")
+def construct(*items: Value) -> Tensors:
+    return Tensors(items)
+
+
+@lowers("SequenceLength", any_operands=True)
+def length(sequence: Tensors) -> Value:
+    return ir.constant(len(sequence.items))
+
+
+@lowers("SequenceAt", any_operands=True)
+def item_at(sequence: Tensors, position: Value) -> Value:
+    items = sequence.items
+    shape = items[0].shape if items else None
+    alike = shape is not None and None not in shape and all(x.shape == shape for x in items)
+    if position.data is None and alike:
+        return ir.stack(items)[ir.scalar(position)]
+    return items[_position(position, 0, -len(items), len(items) - 1)]
+
+
+@lowers("SequenceInsert", any_operands=True)
+def insert(sequence: Tensors, item: Value, position: Value | None = None) -> Tensors:
+    items = sequence.items
+    at = _position(position, len(items), -len(items), len(items))
+    return Tensors((*items[:at], dense(item), *items[at:]))
+
+
+@lowers("SequenceErase", any_operands=True)
+def erase(sequence: Tensors, position: Value | None = None) -> Tensors:
+    items = sequence.items
+    at = _position(position, -1, -len(items), len(items) - 1)
+    return Tensors(items[:at] + items[at + 1 :])
+
+
+@lowers("ConcatFromSequence", any_operands=True)
+def concat(sequence: Tensors, *, axis: int, new_axis: int = 0) -> Value:
+    if not sequence.items:
+        raise ModelError("the sequence is empty")
+    return ir.stack(sequence.items, axis) if new_axis else ir.concat(*sequence.items, axis=axis)
+
+
+@lowers("SplitToSequence")
+def split(
+    site: Site, x: Value, sizes: Value | None = None, *, axis: int = 0, keepdims: int = 1
+) -> Tensors:
+    if sizes is not None and sizes.rank:
+        site.scope.session.count_nodes(sizes.static_dim(0))
+        return Tensors(tuple(cut(x, axis, list(sizes))))
+    total, each = x.static_dim(axis), 1 if sizes is None else sizes.static().item()
+    if each < 1:
+        raise ModelError(f"cannot split into pieces of size {each}")
+    site.scope.session.count_nodes(total // each)
+    pieces = [ir.slice_axis(x, at, at + each, axis=axis) for at in range(0, total, each)]
+    if sizes is None and not keepdims:
+        pieces = [ir.squeeze(piece, axes=(axis,)) for piece in pieces]
+    return Tensors(tuple(pieces))
+
+
+@lowers("SequenceMap", any_operands=True)
+def map_(site: Site, first: Tensors, *others: Any, body: OnnxGraph) -> list[Tensors]:
+    columns = [x.items if isinstance(x, Tensors) else [x] * len(first.items) for x in others]
+    rows = [site.run(body, row) for row in zip(first.items, *columns, strict=True)]
+    return [Tensors(tuple(row[i] for row in rows)) for i in range(len(body.outputs))]
+
+
+@lowers("Optional", any_operands=True, ignore=["type"])
+def optional(content: Any = None) -> list[Any]:
+    return [Nothing() if content is None else content]
+
+
+@lowers("OptionalHasElement", any_operands=True)
+def has_element(content: Any = None) -> Value:
+    return ir.constant(content is not None and not isinstance(content, Nothing))
+
+
+@lowers("OptionalGetElement", any_operands=True)
+def get_element(content: Any) -> list[Any]:
+    if isinstance(content, Nothing):
+        raise ModelError("the optional is empty")
+    return [content]

@@ -1,0 +1,60 @@
+"""String ops. They run on the host."""
+
+import numpy as np
+
+from converter import ir
+from converter.ir import Value
+from converter.lookup import key_positions
+from converter.lowering import Unsupported
+from converter.onnx.operands import choose
+from converter.onnx.registry import lowers
+
+
+@lowers("StringConcat")
+def concat(a: Value, b: Value) -> Value:
+    sizes = ir.shape(ir.text.string_length(a) + ir.text.string_length(b))
+    return ir.text.join(ir.broadcast_to(a, sizes), ir.broadcast_to(b, sizes), separator=b"")
+
+
+@lowers("RegexFullMatch")
+def regex_full_match(x: Value, *, pattern: bytes = b"") -> Value:
+    return ir.text.regex_match(x, pattern=pattern)
+
+
+@lowers("StringSplit")
+def split(x: Value, *, delimiter: bytes = b"", maxsplit: int = -1) -> list[Value]:
+    flat = ir.flatten(x)
+    indices, tokens, sizes = ir.text.split_at_separator(
+        flat, separator=delimiter, max_splits=maxsplit
+    )
+    rows = ir.sparse_to_dense(indices, tokens, b"", ir.vector(ir.size(x), sizes[1]))
+    counts = ir.segment_sizes(indices[:, 0], ir.size(x))
+    return [ir.reshape(rows, ir.vector(ir.shape(x), sizes[1])), ir.reshape(counts, ir.shape(x))]
+
+
+@lowers("StringNormalizer")
+def normalize(
+    x: Value,
+    *,
+    case_change_action: str = "NONE",
+    is_case_sensitive: int = 0,
+    locale: str = "",
+    stopwords: tuple[bytes, ...] = (),
+) -> Value:
+    if not locale.startswith("en") and locale not in ("", "C", "C.UTF-8"):
+        raise Unsupported(f"locale {locale!r}")
+    changes = {"NONE": None, "LOWER": "lower_utf8", "UPPER": "upper_utf8"}
+    change = choose("case_change_action", case_change_action, changes)
+    words = ir.with_rank(x, 1) if x.rank < 2 else ir.squeeze(ir.with_rank(x, 2), axes=(0,))
+    if stopwords:
+        compared = words
+        if not is_case_sensitive:
+            stopwords = tuple(word.decode().lower().encode() for word in stopwords)
+            compared = ir.text.string_transform(words, function="lower_utf8")
+        keys = ir.constant(np.array(sorted(set(stopwords)), ir.STRING))
+        words = ir.gather(words, ir.nonzero_positions(key_positions(keys, compared) < 0))
+    if change is not None:
+        words = ir.text.string_transform(words, function=change)
+    # Where no word is left, the result is one empty string.
+    words = ir.pad_axis(words, 0, 0, ir.maximum(1 - ir.dim(words, 0), 0), b"")
+    return words if x.rank == 1 else words[None]
