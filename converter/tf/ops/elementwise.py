@@ -197,24 +197,22 @@ def clip_by_value(x: Value, low: Value, high: Value) -> Value:
     return ir.maximum(ir.minimum(x, high), low)
 
 
-def _compare(op: ir.Op, x: Value, y: Value, strict: bool) -> Value:
-    """Unless `strict`, shapes that do not broadcast give one scalar: they are unequal."""
-    if strict:
-        return op(x, y)
-    sizes = [(size_along(x, -i), size_along(y, -i)) for i in range(1, min(x.rank, y.rank) + 1)]
-    fit = [ir.equal(a, b) | ir.equal(a, 1) | ir.equal(b, 1) for a, b in sizes if 1 not in (a, b)]
-    fits = functools.reduce(ir.and_, fit, ir.constant(True))
-    return ir.branch(fits, lambda: [op(x, y)], lambda: [op is ir.not_equal])[0]
+def _never_broadcast(x: Value, y: Value) -> bool:
+    """Whether the static shapes clash. A clash that only a request shows is always an error."""
+    pairs = zip((x.shape or ())[::-1], (y.shape or ())[::-1], strict=False)
+    return any(len({a, b} - {1, None}) > 1 for a, b in pairs)
 
 
 @lowers("Equal")
 def equal(x: Value, y: Value, *, incompatible_shape_error: bool = True) -> Value:
-    return _compare(ir.equal, x, y, incompatible_shape_error or () in (x.shape, y.shape))
+    differ = not incompatible_shape_error and _never_broadcast(x, y)
+    return ir.constant(False) if differ else ir.equal(x, y)
 
 
 @lowers("NotEqual")
 def not_equal(x: Value, y: Value, *, incompatible_shape_error: bool = True) -> Value:
-    return _compare(ir.not_equal, x, y, incompatible_shape_error or () in (x.shape, y.shape))
+    differ = not incompatible_shape_error and _never_broadcast(x, y)
+    return ir.constant(True) if differ else ir.not_equal(x, y)
 
 
 @lowers("ApproximateEqual")
@@ -283,7 +281,8 @@ def check_numerics(x: Value, *, message: str = "") -> Value:
     return x
 
 
+@lowers("GuaranteeConst")
 @lowers("Print", ignore=["U", "message", "first_n", "summarize"])
-def print_(x: Value, *shown: Value) -> Value:
+def pass_through(x: Value, *shown: Value) -> Value:
     """Nothing is printed."""
     return x

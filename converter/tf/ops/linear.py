@@ -4,7 +4,7 @@ from typing import Any
 
 from converter import ir
 from converter.ir import Value
-from converter.tf.ops.operands import require_equal
+from converter.tf.ops.operands import require_equal, require_same_shape, size_along
 from converter.tf.registry import lowers
 
 _GRADIENT_HINTS = ["grad_a", "grad_b", "grad_x", "grad_y"]
@@ -39,4 +39,22 @@ def batch_mat_mul(a: Value, b: Value, *, adj_x: bool = False, adj_y: bool = Fals
 
 @lowers("Einsum")
 def einsum(*operands: Value, equation: str) -> Value:
+    """Only the axes under an ellipsis broadcast."""
+    sizes: dict[str, Any] = {}
+    terms = equation.replace(" ", "").partition("->")[0].split(",")
+    for term, x in zip(terms, operands, strict=True):
+        front, _, back = term.partition("...")
+        for axis, label in [*enumerate(front), *enumerate(back, -len(back))]:
+            size = size_along(x, axis)
+            if label in sizes:
+                require_equal(sizes[label], size, f"axis '{label}' has sizes {{0}} and {{1}}")
+            sizes[label] = size
     return ir.einsum(equation, *operands)
+
+
+@lowers("Cross")
+def cross(a: Value, b: Value) -> Value:
+    require_same_shape("the vectors", a, b)
+    require_equal(size_along(a, -1), 3, "a cross product needs {1} components, not {0}")
+    a_next, b_next = (ir.gather(x, [1, 2, 0], axis=-1) for x in (a, b))
+    return ir.gather(a * b_next - a_next * b, [1, 2, 0], axis=-1)

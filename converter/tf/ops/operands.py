@@ -14,6 +14,12 @@ def static_ints(operand: Value) -> list[int]:
     return [int(item) for item in operand.static().flat]
 
 
+def distinct_axes(x: Value, axes: Value) -> list[int]:
+    listed = [a if x.shape is None else ir.normalize_axis(a, x.rank) for a in static_ints(axes)]
+    ir.check(len(set(listed)) == len(listed), message="an axis is named more than once")
+    return listed
+
+
 def elements(vector: Value) -> list[int | Value]:
     """The elements of a short integer vector: numbers where known, else int64 scalars."""
     known = vector.known_elements() or (None,) * vector.static_dim(0)
@@ -46,7 +52,7 @@ def require_same_shape(what: str, first: Value, *others: Value) -> None:
         if other is first:
             continue
         if first.shape is None or other.shape is None or first.rank != other.rank:
-            ranks = (ir.dim(ir.shape(x), 0) for x in (first, other))
+            ranks = ir.dim(ir.shape(first), 0), ir.dim(ir.shape(other), 0)
             require_equal(*ranks, message=f"{what} must have one rank, not {{0}} and {{1}}")
             require_equal(ir.shape(first), ir.shape(other), message)
             continue

@@ -11,11 +11,11 @@ from converter.ir import Value
 from converter.lowering import Unsupported
 from converter.tf.ops.operands import (
     along,
+    distinct_axes,
     made_by,
     require_equal,
     size_along,
     static_int,
-    static_ints,
 )
 from converter.tf.registry import lowers
 
@@ -29,7 +29,7 @@ def _axes(x: Value, axes: Value) -> list[int] | None:
     """None for `range(rank(x))`, which is how every axis of an unknown rank is written."""
     if made_by(made_by(made_by(made_by(axes, "iota"), "gather"), "shape"), "shape") is x:
         return None
-    return static_ints(axes)
+    return distinct_axes(x, axes)
 
 
 def _reduction(reduce: Callable[[Value, ir.Axes, bool], Value]) -> Callable[..., Value]:

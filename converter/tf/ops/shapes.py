@@ -54,6 +54,11 @@ def concat_v2(*operands: Value) -> Value:
     return concat(operands[-1], *operands[:-1])
 
 
+@lowers("ParallelConcat", ignore=["shape"])
+def parallel_concat(*rows: Value) -> Value:
+    return ir.concat(*rows)
+
+
 @lowers("Concat")
 def concat(axis: Value, *pieces: Value) -> Value:
     return ir.concat(*pieces, axis=static_int(axis))

@@ -7,6 +7,7 @@ from converter.ir import Value
 from converter.lowering import Unsupported
 from converter.tf.ops.operands import (
     cut,
+    distinct_axes,
     elements,
     is_number,
     require_equal,
@@ -149,9 +150,7 @@ def _or_rest(length: int | Value, rest: Any) -> Any:
 
 @lowers("ReverseV2")
 def reverse_v2(x: Value, axes: Value) -> Value:
-    listed = [a if x.shape is None else ir.normalize_axis(a, x.rank) for a in static_ints(axes)]
-    ir.check(len(set(listed)) == len(listed), message="an axis is named more than once")
-    for axis in listed:
+    for axis in distinct_axes(x, axes):
         x = ir.flip(x, axis)
     return x
 

@@ -15,6 +15,7 @@ from converter.ir.ops.reductions import accumulator
 from converter.lowering import Unsupported
 from converter.tf.ops.blocks import channels_first, depth_to_blocks
 from converter.tf.ops.operands import cut, elements, require_equal, size_along, static_ints
+from converter.tf.ops.slicing import mirror_pad
 from converter.tf.registry import lowers
 
 Ints = tuple[int, ...]
@@ -121,6 +122,14 @@ def _with_geometry(lower: Callable[..., Value]) -> Callable[..., Value]:
 @_with_geometry
 def convolution(geometry: Geometry, x: Value, kernel: Value) -> Value:
     return _convolve(x, kernel, geometry)
+
+
+@lowers("FusedPadConv2D")
+def mirrored_convolution(
+    x: Value, widths: Value, kernel: Value, *, mode: str, strides: Ints, padding: str
+) -> Value:
+    geometry = Geometry.read("NHWC", strides, padding)
+    return _convolve(mirror_pad(x, widths, mode=mode), kernel, geometry)
 
 
 @lowers("DepthwiseConv2dNative")
