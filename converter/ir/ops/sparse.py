@@ -138,8 +138,8 @@ def _(indices: Array, values: Array, default: Array, shape: Array, *, ordered: b
     dims = shape.tolist()
     limits.check_allocation(dims, values.itemsize)
     try:
-        flat = np.ravel_multi_index(tuple(indices.T), dims)
-    except ValueError:  # a bad index, which this names; or no cells, or rank 0
+        flat = np.ravel_multi_index(tuple(indices.T), dims) if dims else flat_positions(indices, [])
+    except ValueError:  # a bad index, which this names; or no cells
         flat = flat_positions(resolve_indices(indices, dims, "error")[0], dims)
     if ordered and len(flat) > 1 and (wrong := flat[1:] <= flat[:-1]).any():
         at = int(wrong.argmax()) + 1
