@@ -1,0 +1,162 @@
+"""The model round the graph: its inputs, outputs and stored tensors, and the file."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from converter import ir
+from converter.atomic import atomic_path
+from converter.errors import ModelError
+from converter.ir import Array, Module, Spec, TensorType
+from converter.lowering import Unsupported
+from converter.onnx.export.primitives import IR_VERSION, OPSETS
+from converter.onnx.export.rules.text import require_utf8
+from converter.onnx.export.writer import Writer, declaration, element_type, names_used, walk
+
+_LARGEST_MESSAGE = (1 << 31) - 1  # protobuf's limit, in bytes
+EXTERNAL_THRESHOLD = 2 * 10**9
+_SMALLEST_EXTERNAL = 1024  # bytes; shape inference reads small tensors, and only from the model
+_EXTERNAL_ALIGNMENT = 4096  # lets a runtime map the file
+
+
+def to_onnx(module: Module) -> ModelProto:
+    """The checked model, with its weights inside it."""
+    model, tensors = _build(module)
+    _embed(model, tensors)
+    _check(model)
+    return model
+
+
+def write_onnx(
+    module: Module, path: str | os.PathLike[str], external_threshold: int = EXTERNAL_THRESHOLD
+) -> None:
+    """Write the checked model. Over `external_threshold` bytes, weights go to `<path>.data`."""
+    model, tensors = _build(module)
+    with atomic_path(path) as staged:
+        if _size(model, tensors) > external_threshold:
+            tensors = _write_external(model, tensors, staged.with_name(f"{staged.name}.data"))
+        _embed(model, tensors)
+        staged.write_bytes(model.SerializeToString())
+        _check(staged)
+
+
+def _build(module: Module) -> tuple[ModelProto, dict[str, Array]]:
+    """The model without its initializers, and those."""
+    graph = module.graph
+    inputs, outputs = ir.part_names(module.inputs), ir.part_names(module.outputs)
+    weights = [value for value in graph.stored_values() if value.weight_name is not None]
+    defaults = {name: s.default for name, s in module.inputs.items() if s.default is not None}
+    writer = Writer([*inputs, *outputs], weights)
+    try:
+        results = writer.graph(graph, inputs)
+        for default in defaults.values():
+            require_utf8(default)
+    except Unsupported as reason:
+        raise writer.refusal() or ModelError(f"cannot write the model as ONNX: {reason}") from None
+    if refusal := writer.refusal():
+        raise refusal
+    for name, result, value in zip(outputs, results, graph.outputs, strict=True):
+        if name not in inputs:
+            checked = writer.after_checks(result, value.dtype)
+            writer.scope.nodes.append(helper.make_node("Identity", [checked], [name]))
+        elif name != result:
+            raise ModelError(
+                f"cannot write the model as ONNX: an input and a different output are both "
+                f"named '{name}', and ONNX has one set of names for both"
+            )
+    nodes = writer.scope.needed_for(outputs)
+    domains = {"", *(node.domain for node in walk(nodes))}
+    model = helper.make_model(
+        helper.make_graph(
+            nodes,
+            "main",
+            _declarations("input", module.inputs, graph.inputs),
+            _declarations("output", module.outputs, graph.outputs),
+        ),
+        producer_name="sparsejit",
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid(domain, OPSETS[domain]) for domain in sorted(domains)],
+    )
+    used = names_used(nodes)
+    return model, defaults | {name: x for name, x in writer.constants.items() if name in used}
+
+
+def _declarations(
+    role: str, specs: dict[str, Spec], values: Iterable[ir.Value]
+) -> list[ValueInfoProto]:
+    parts = [
+        (type, () if spec.sparse else spec.dim_names)
+        for spec in specs.values()
+        for type in spec.part_types()
+    ]
+    declared = []
+    for name, (type, dim_names), value in zip(ir.part_names(specs), parts, values, strict=True):
+        shape = _best_known(type, value.type)
+        if shape is None:
+            raise ModelError(
+                f"cannot write the model as ONNX: the rank of the {role} '{name}' is unknown, "
+                f"and ONNX requires it"
+            )
+        labels = dict(enumerate(dim_names))
+        dims = [labels.get(axis) if dim is None else dim for axis, dim in enumerate(shape)]
+        declared.append(declaration(name, type.dtype, dims))
+    return declared
+
+
+def _best_known(stated: TensorType, inferred: TensorType) -> ir.Shape:
+    if stated.shape is None or inferred.shape is None or len(stated.shape) != len(inferred.shape):
+        return stated.shape if inferred.shape is None else inferred.shape
+    return tuple(map(ir.first_known, inferred.shape, stated.shape))
+
+
+def _size(model: ModelProto, tensors: dict[str, Array]) -> int:
+    """About how large the model would be with these tensors inside it."""
+    size = model.ByteSize()
+    for name, data in tensors.items():
+        size += (
+            len(name) + data.nbytes + (sum(map(len, data.flat)) if data.dtype == ir.STRING else 0)
+        )
+    return size
+
+
+def _embed(model: ModelProto, tensors: dict[str, Array]) -> None:
+    if (size := _size(model, tensors)) > _LARGEST_MESSAGE:
+        raise ModelError(
+            f"an ONNX model holds at most 2 GB, and this one needs {size:,} bytes; "
+            f"only numeric tensors, and only in a model written to a file, can go to external data"
+        )
+    for name, data in tensors.items():
+        model.graph.initializer.append(numpy_helper.from_array(data, name))
+
+
+def _write_external(model: ModelProto, tensors: dict[str, Array], path: Path) -> dict[str, Array]:
+    """Move the tensors that can go to `path` there, and give the rest."""
+    rest = {}
+    with path.open("wb") as stream:
+        for name, data in tensors.items():
+            if data.dtype == ir.STRING or data.nbytes < _SMALLEST_EXTERNAL:
+                rest[name] = data
+                continue
+            stream.write(bytes(-stream.tell() % _EXTERNAL_ALIGNMENT))
+            tensor = model.graph.initializer.add(
+                name=name,
+                dims=data.shape,
+                data_type=element_type(data.dtype),
+                data_location=TensorProto.EXTERNAL,
+            )
+            place = {"location": path.name, "offset": stream.tell(), "length": data.nbytes}
+            for key, value in place.items():
+                tensor.external_data.add(key=key, value=str(value))
+            stream.write(data.ravel().view(np.uint8).data)
+    return rest
+
+
+def _check(model: ModelProto | Path) -> None:
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise ModelError(f"the ONNX model would not be valid: {str(error).strip()}") from None

@@ -1,0 +1,17 @@
+"""How each core op is written in ONNX, one file per family. `writer` handles control flow."""
+
+from converter.onnx.export.primitives import REFUSALS, RULES
+from converter.onnx.export.rules import (  # noqa: F401
+    arithmetic,
+    casts,
+    einsum,
+    functions,
+    indexing,
+    linear,
+    reductions,
+    shapes,
+    sparse,
+    text,
+)
+
+__all__ = ["REFUSALS", "RULES"]
