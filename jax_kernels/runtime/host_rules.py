@@ -7,7 +7,17 @@ from typing import Any
 from converter import ir
 from converter.errors import ModelError
 from converter.ir.interpreter import Step, located
-from jax_kernels.host import binary, characters, crosses, hashing, numerals, records, regex, tokens
+from jax_kernels.host import (
+    binary,
+    characters,
+    crosses,
+    hashing,
+    numerals,
+    records,
+    regex,
+    tensor_protos,
+    tokens,
+)
 
 Rule = Callable[[ir.Node], Step]
 
@@ -85,4 +95,6 @@ HOST_RULES: dict[str, Rule] = {
     "decode_raw": _calling(binary.decode_raw),
     "decode_utf8": _calling(characters.decode_utf8),
     "encode_utf8": _calling(characters.encode_utf8),
+    "encode_tensors": _calling(tensor_protos.encode_tensors),
+    "decode_tensors": _calling(tensor_protos.decode_tensors),
 }

@@ -1,0 +1,80 @@
+"""Telling model files apart, and handing each to its reader or writer."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from converter import ir
+from converter.errors import ModelError
+from converter.ir import Graph, Module
+from converter.ir.interpreter import Binder
+from converter.lowering import FrontEnd, Known, Lowering
+
+PathLike = str | os.PathLike[str]
+
+
+class StoredModule:
+    """The front end of a model that is already lowered."""
+
+    def __init__(self, module: Module, outputs: Sequence[str] | None = None) -> None:
+        for name in outputs or ():
+            if name not in module.outputs:
+                raise ModelError(
+                    f"there is no output '{name}': the outputs are {list(module.outputs)}"
+                )
+        self.inputs = module.inputs
+        self.outputs = {name: module.outputs[name] for name in outputs or module.outputs}
+        values = dict(zip(ir.part_names(module.outputs), module.graph.outputs, strict=True))
+        wanted = [values[name] for name in ir.part_names(self.outputs)]
+        self._graph = Graph(module.graph.inputs, module.graph.nodes, wanted)
+
+    def lower(self, known: Known) -> Module:
+        return Module(self._graph, self.inputs, self.outputs)
+
+
+def read_model(
+    path: PathLike,
+    signature: str | None,
+    outputs: Sequence[str] | str | None,
+    *,
+    bind: Binder,
+    custom: Mapping[str, Lowering],
+) -> FrontEnd:
+    """`bind` evaluates host ops for a model's initialisers, and `custom` adds lowerings."""
+    path = Path(path)
+    outputs = [outputs] if isinstance(outputs, str) else outputs
+    # The readers are imported on demand: each brings libraries that the others do without.
+    kind = path.suffix.lower() if not path.is_dir() else ""
+    if kind == ".sjit":
+        from converter.sjit import read_sjit
+
+        _refuse_signature(path, signature)
+        return StoredModule(read_sjit(path), outputs)
+    if kind == ".onnx":
+        from converter.onnx.importer import OnnxFrontEnd
+
+        _refuse_signature(path, signature)
+        return OnnxFrontEnd(path, outputs, custom=custom)
+    from converter.tf import files
+    from converter.tf.importer import TfFrontEnd
+
+    return TfFrontEnd(files.read_model(path), signature, outputs, bind=bind, custom=custom)
+
+
+def _refuse_signature(path: Path, signature: str | None) -> None:
+    if signature not in (None, "serving_default"):
+        raise ModelError(f"{path} holds one graph and no named signatures: leave '{signature}' out")
+
+
+def write_model(module: Module, path: PathLike) -> None:
+    path = Path(path)
+    if path.suffix.lower() == ".sjit":
+        from converter.sjit import write_sjit
+
+        write_sjit(module, path)
+    elif path.suffix.lower() == ".onnx":
+        from converter.onnx.export import write_onnx
+
+        write_onnx(module, path)
+    else:
+        raise ModelError(f"cannot write {path}: the name must end in .sjit or .onnx")

@@ -1,0 +1,201 @@
+"""A numeric graph as a family of programs: finding the one that fits a request, or compiling it."""
+
+import itertools
+import operator
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from converter import ir, limits
+from converter.errors import InputError, ModelError
+from converter.ir import Array, Graph
+from converter.ir.interpreter import located
+from jax_kernels.runtime.buckets import Buckets, Role
+from jax_kernels.runtime.options import Options
+from jax_kernels.runtime.placement import Weights
+from jax_kernels.runtime.program import Outcome, Program
+from jax_kernels.runtime.trace import NeedsExact, Report, Site, TooLarge
+from jax_kernels.runtime.tracking import size_values
+
+_LONGEST_SHAPE = 16
+_NARROW_ROW = 8  # elements
+# A guess is outsized if it must grow by this factor, to more than this many elements.
+_OUTSIZED_GROWTH, _OUTSIZED_LENGTH = 16, 1 << 16
+_MOST_ATTEMPTS = 200
+
+
+@dataclass
+class _Request:
+    inputs: Sequence[Array]
+    batch: int
+    size_inputs: Sequence[int]
+    sizes: list[int]
+    buckets: Buckets
+
+
+class DeviceStage:
+    """`direct` says that the inputs are the caller's own rather than a host stage's."""
+
+    def __init__(self, graph: Graph, weights: Weights, options: Options, direct: bool) -> None:
+        self.graph, self.compilations = graph, 0
+        self._weights, self._options, self._direct = weights, options, direct
+        wanted = size_values(graph)
+        self._shape_like = [
+            i for i, x in enumerate(graph.inputs) if x in wanted and x.dtype != ir.BOOL
+        ]
+        self._unranked = [i for i, x in enumerate(graph.inputs) if x.shape is None]
+        self._buckets: dict[Hashable, Buckets] = {}
+        self.programs: OrderedDict[Hashable, Program] = OrderedDict()
+        self._lock = threading.RLock()
+
+    @property
+    def specialised(self) -> bool:
+        """Whether some op needs the exact length of a batch or of a list of entries."""
+        return any(
+            b.roles[i] in ("leading", "entries") for b in self._buckets.values() for i in b.exact
+        )
+
+    def __call__(self, inputs: Sequence[Array], batch: int) -> list[Array]:
+        request = self._request(inputs, batch)
+        key = request.buckets, request.buckets.key(request.sizes, batch)
+        program = self._fitting(key, request)
+        if program is None:
+            return self._settle(request, None)
+        outcome = program(inputs, request.sizes)
+        report = outcome.failure()
+        if report is None:
+            return outcome.outputs()
+        if report.kind == "error":
+            raise outcome.error(report)
+        return self._settle(request, (program, outcome, report))
+
+    def _request(self, inputs: Sequence[Array], batch: int) -> _Request:
+        sizes = list(itertools.chain.from_iterable([x.shape for x in inputs]))
+        size_inputs = [i for i in self._shape_like if inputs[i].size <= _LONGEST_SHAPE]
+        kind: list[Hashable] = [inputs[i].ndim for i in self._unranked]
+        for i in size_inputs:
+            sizes += inputs[i].ravel().tolist()
+            kind.append((i, inputs[i].shape))
+        buckets = self._buckets.get(tuple(kind))
+        if buckets is None:
+            fresh = Buckets(self._roles(inputs, size_inputs), self._direct, self._options)
+            buckets = self._buckets.setdefault(tuple(kind), fresh)
+        return _Request(inputs, batch, size_inputs, sizes, buckets)
+
+    def _roles(self, inputs: Sequence[Array], size_inputs: Sequence[int]) -> list[Role | None]:
+        roles: list[Role | None] = []
+        for i, (value, x) in enumerate(zip(self.graph.inputs, inputs, strict=True)):
+            narrow = x.ndim == 1 or (
+                x.ndim == 2 and x.dtype == ir.INT64 and x.shape[1] <= _NARROW_ROW
+            )
+            leading: Role = "entries" if narrow else "leading"
+            for axis in range(x.ndim):
+                static = i in size_inputs or value.dim(axis) is not None
+                roles.append(None if static else "inner" if axis else leading)
+        return roles + ["element" for i in size_inputs for _ in range(inputs[i].size)]
+
+    def _fitting(self, key: Hashable, request: _Request) -> Program | None:
+        program = self.programs.get(key)
+        sizes, at_most = request.sizes, operator.le
+        if (
+            program
+            and all(map(at_most, program.least, sizes))
+            and all(map(at_most, sizes, program.most))
+        ):
+            try:
+                self.programs.move_to_end(key)
+            except KeyError:  # another thread has just evicted it, but it still runs
+                pass
+            return program
+        return None
+
+    def _settle(
+        self, request: _Request, failed: tuple[Program, Outcome, Report] | None
+    ) -> list[Array]:
+        """Compile, run and grow until the request fits. Nothing is ever cut short."""
+        lengths: dict[Site, int] = {}
+        outsized = False
+        for _ in range(_MOST_ATTEMPTS):
+            stale = None
+            if failed is not None:
+                stale, outcome, report = failed
+                outsized |= self._learn(request, stale, outcome, report, lengths)
+            program = self._program(request, lengths, stale, outsized)
+            outcome = program(request.inputs, request.sizes)
+            failure = outcome.failure()
+            if failure is None:
+                if not outsized:
+                    program.plan.commit(outcome.guessed_lengths())
+                return outcome.outputs()
+            if failure.kind == "error":
+                raise outcome.error(failure)
+            failed = program, outcome, failure
+        raise ModelError("the sizes in this model do not settle on any capacity")
+
+    def _learn(
+        self,
+        request: _Request,
+        program: Program,
+        outcome: Outcome,
+        report: Report,
+        lengths: dict[Site, int],
+    ) -> bool:
+        """Take note of a wrong guess. True if the request is far larger than its bucket's."""
+        if report.kind == "broadcast":
+            request.buckets.broadcasting.add(report.site)
+            return False
+        for site, length in outcome.guessed_lengths().items():
+            # Lengths after the first overflow come from cut data, so only modest ones are believed.
+            if site == report.site or 0 <= length <= _OUTSIZED_LENGTH:
+                # A loop stops at its first overflow, so its true need may be far greater.
+                grows = site[0].op == "while" and length > program.plan.capacities[site]  # type: ignore[index]
+                lengths[site] = max(lengths.get(site, 0), length * (4 if grows else 1))
+        needed, had = lengths[report.site], program.plan.capacities[report.site]
+        try:
+            limits.check_allocation([needed], 1)
+        except InputError as error:
+            raise located(error, report.node) from None
+        return needed > max(_OUTSIZED_LENGTH, _OUTSIZED_GROWTH * had)
+
+    def _program(
+        self, request: _Request, lengths: dict[Site, int], stale: Program | None, outsized: bool
+    ) -> Program:
+        buckets, lean = request.buckets, False
+        with self._lock:
+            while True:
+                key: Hashable = (
+                    buckets,
+                    buckets.key(request.sizes, request.batch),
+                    *["outsized"] * outsized,
+                )
+                program = self._fitting(key, request)
+                if program is not None and program is not stale:
+                    return program
+                plan = buckets.plan(request.sizes, request.batch, lean)
+                plan.lengths.update(lengths)
+                if key in self.programs and not lean:
+                    plan.keep_room_of(self.programs[key].plan)
+                try:
+                    program = Program(
+                        self.graph,
+                        request.inputs,
+                        request.size_inputs,
+                        plan,
+                        self._weights,
+                        self._options,
+                    )
+                except NeedsExact as needs:
+                    buckets.make_exact(needs.sites)
+                except TooLarge as error:
+                    if lean:
+                        raise InputError(str(error)) from None
+                    lean = True
+                else:
+                    break
+            program.compile()
+            self.compilations += 1
+            self.programs[key] = program
+            while len(self.programs) > max(limits.max_programs(), 1):
+                self.programs.popitem(last=False)
+            return program

@@ -1,0 +1,122 @@
+"""A graph, ready to run: NumPy arrays in, NumPy arrays out."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from converter import ir
+from converter.errors import UnsupportedOpError
+from converter.ir import Array, Graph, Node, Value
+from converter.ir.interpreter import Interpreter
+from jax_kernels import native
+from jax_kernels.runtime.device_stage import DeviceStage
+from jax_kernels.runtime.host_rules import bind_host_op
+from jax_kernels.runtime.options import Options
+from jax_kernels.runtime.partition import partition
+from jax_kernels.runtime.placement import Weights
+from jax_kernels.runtime.trace import NeedsHost
+
+
+class Executable:
+    """Safe to call from many threads."""
+
+    def __init__(self, graph: Graph, options: Options | None = None) -> None:
+        self.graph, self.options = graph, options or Options()
+        self.weights = Weights(self.options.device)
+        self.demoted: list[Node] = []  # numeric nodes that run on the host, lacking a padded rule
+        self._batch_size = _batch_reader(graph.inputs)
+        self._retired_compilations = 0
+        self._lock = threading.Lock()
+        self._pipeline = _Pipeline(self)
+
+    @property
+    def stages(self) -> list[Interpreter | DeviceStage]:
+        return [stage for stage, _, _ in self._pipeline.steps]
+
+    @property
+    def compilations(self) -> int:
+        current = (stage.compilations for stage in self.stages if isinstance(stage, DeviceStage))
+        return self._retired_compilations + sum(current)
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        """The inputs must have the graph's dtypes and fit its shapes."""
+        while True:
+            pipeline = self._pipeline
+            try:
+                return pipeline(inputs, self._batch_size(inputs))
+            except NeedsHost as needs:
+                self._demote(needs.node, pipeline)
+
+    def _demote(self, node: Node, pipeline: "_Pipeline") -> None:
+        with self._lock:
+            if pipeline is not self._pipeline:
+                return
+            if node in self.demoted:
+                raise UnsupportedOpError({node.source.op: [node.source.name]})
+            self.demoted.append(node)
+            self._retired_compilations = self.compilations
+            self._pipeline = _Pipeline(self)
+
+
+class _Pipeline:
+    def __init__(self, owner: Executable) -> None:
+        graph = owner.graph
+        slots = {value: i for i, value in enumerate(graph.inputs)}
+        self.steps: list[tuple[Any, list[int], bool]] = []
+        for stage in partition(graph, owner.demoted):
+            if stage.on_host:
+                with native.using(owner.options.kernels):
+                    runner: Any = Interpreter(stage.graph, bind_host_op)
+            else:
+                direct = all(slots[x] < len(graph.inputs) for x in stage.graph.inputs)
+                runner = DeviceStage(stage.graph, owner.weights, owner.options, direct)
+            self.steps.append((runner, [slots[x] for x in stage.graph.inputs], stage.on_host))
+            slots.update({x: len(slots) + i for i, x in enumerate(stage.graph.outputs)})
+        from_program = {
+            x for stage, _, on_host in self.steps if not on_host for x in stage.graph.outputs
+        }
+        # Any other output may be a view of an input or of a constant, and the caller may change it.
+        self._outputs = [
+            (slots.get(x), x.data, x in from_program and graph.outputs.index(x) == i)
+            for i, x in enumerate(graph.outputs)
+        ]
+
+    def __call__(self, inputs: Sequence[Array], batch: int) -> list[Array]:
+        values = list(inputs)
+        for stage, slots, on_host in self.steps:
+            operands = [values[slot] for slot in slots]
+            values += stage(operands) if on_host else stage(operands, batch)
+        return [
+            values[slot] if owned else (data if slot is None else values[slot]).copy()  # type: ignore[index, union-attr]
+            for slot, data, owned in self._outputs
+        ]
+
+
+def _batch_reader(inputs: Sequence[Value]) -> Callable[[Sequence[Array]], int]:
+    """How to tell a request's batch size. A wrong guess costs padding or programs, no more."""
+
+    def could_be(value: Value, rank: int) -> bool:
+        return value.dtype == ir.INT64 and value.shape is not None and len(value.shape) == rank
+
+    padded = [i for i, x in enumerate(inputs) if x.shape is None or x.shape[:1] == (None,)]
+    widths = {x.dim(1) for x in inputs if could_be(x, 2) and x.dim(0) is None}
+    # Beside COO indices, a short static vector is their dense shape, and so is the third of three.
+    shapes = [
+        i
+        for i, x in enumerate(inputs)
+        if could_be(x, 1)
+        and (
+            x.dim(0) in widths
+            if x.dim(0)
+            else i >= 2 and could_be(inputs[i - 2], 2) and None in widths
+        )
+    ]
+
+    def batch_size(arrays: Sequence[Array]) -> int:
+        lengths = [len(x) for x in (arrays[i] for i in padded) if x.ndim and len(x)]
+        if shapes and len(arrays[shapes[0]]):
+            # A dense shape may be vast with nothing of that size ever made.
+            return min(max(int(arrays[shapes[0]][0]), 1), 4096 + 64 * max(lengths, default=0))
+        return min(lengths, default=1)
+
+    return batch_size

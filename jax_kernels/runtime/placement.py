@@ -1,0 +1,63 @@
+"""Where a model's arrays live: the weights on their device once, and requests on their way there."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from converter.ir import Array, Graph, Value
+from jax_kernels.runtime.sizes import Extent
+from jax_kernels.runtime.tensor import Tensor
+
+# A constant up to this many elements is written into the program, where rules can see it.
+_LARGEST_EMBEDDED = 64
+
+
+class Weights:
+    """For one device. All programs of a model share one of these."""
+
+    def __init__(self, device: Any) -> None:
+        self.device = device or jax.config.jax_default_device or jax.devices()[0]
+        if isinstance(self.device, str):
+            self.device = jax.devices(self.device)[0]
+        self.sharding: Any = jax.sharding.SingleDeviceSharding(self.device)
+        self.compiler_options: dict[str, Any] = {}
+        self._placed: dict[int, tuple[Array, Any]] = {}
+
+    def arguments_for(self, graph: Graph) -> list[Value]:
+        return [x for x in graph.stored_values() if x.static().size > _LARGEST_EMBEDDED]
+
+    def on_device(self, value: Value) -> Any:
+        data = value.static()
+        if id(data) not in self._placed:
+            with jax.enable_x64(True):
+                self._placed[id(data)] = data, self._place(value)
+        return self._placed[id(data)][1]
+
+    def _place(self, value: Value) -> Any:
+        # On the CPU an aligned array is shared, not copied.
+        return jax.device_put(value.static(), self.sharding, may_alias=True)
+
+    def tensors(self, values: Sequence[Value], arguments: Sequence[Any]) -> dict[Value, Tensor]:
+        """The weights as a trace sees them."""
+        pairs = zip(values, arguments, strict=True)
+        return {value: Tensor(value.dtype, data.shape, data) for value, data in pairs}
+
+    def request_type(self, dtype: np.dtype, size: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((size,), dtype, sharding=self.sharding)
+
+    def placing(self) -> contextlib.AbstractContextManager[Any]:
+        """The scope in which programs are traced and compiled."""
+        return jax.default_device(self.device)
+
+    def spread(self, data: Any, dims: Sequence[Extent]) -> Any:
+        """An input of the program, laid over the devices."""
+        return data
+
+    def fetch(self, results: Sequence[Any]) -> list[Array]:
+        if self.device.platform != "cpu":
+            for result in results:
+                result.copy_to_host_async()
+        return [np.asarray(result) for result in results]

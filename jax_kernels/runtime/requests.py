@@ -1,0 +1,138 @@
+"""From what a caller passes to the arrays that a graph takes, and back to named outputs."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from converter import ir
+from converter.errors import InputError
+from converter.ir import Array, Spec
+from converter.ir.graph import SPARSE_PARTS
+from jax_kernels.runtime.conversion import as_array
+
+
+class RequestReader:
+    def __init__(self, specs: Mapping[str, Spec]) -> None:
+        self._specs = specs
+        self._names = ir.part_names(specs)
+        self._types = [type for spec in specs.values() for type in spec.part_types()]
+        self._places = {name: place for place, name in enumerate(self._names)}
+        self._sparse = {n: self._places[f"{n}/indices"] for n, s in specs.items() if s.sparse}
+        self._defaults: list[Any] = [None] * len(self._names)
+        for name, spec in specs.items():
+            first = self._sparse[name] if spec.sparse else self._places[name]
+            self._defaults[first] = spec.default
+            for offset, alias in enumerate(spec.aliases):
+                self._places.setdefault(alias, first + offset * spec.sparse)
+            if name.endswith(":0"):
+                self._places.setdefault(name[:-2], first)
+
+    def __call__(self, inputs: Mapping[str, Any] | None, named: Mapping[str, Any]) -> list[Array]:
+        if inputs is not None and not isinstance(inputs, Mapping):
+            raise InputError(
+                f"pass a mapping from input names to values, not a {type(inputs).__name__}; "
+                f"the inputs are {_listed(self._specs)}"
+            )
+        arrays: list[Any] = [None] * len(self._names)
+        for source in (inputs or {}, named):
+            for name, given in source.items():
+                parts = _sparse_parts(given) if name in self._sparse else None
+                if parts is None:
+                    self._set(arrays, self._place(name, given), given)
+                else:
+                    for offset, part in enumerate(parts):
+                        self._set(arrays, self._sparse[name] + offset, part)
+        for place, array in enumerate(arrays):
+            if array is None:
+                arrays[place] = self._default(place, arrays)
+        for name, place in self._sparse.items():
+            _check_sparse(name, self._specs[name], arrays, place)
+        return arrays
+
+    def _place(self, name: Any, given: Any) -> int:
+        place = self._places.get(name)
+        if place is not None:
+            return place
+        if name in self._sparse:
+            raise InputError(
+                f"input '{name}' is sparse: pass a SparseTensor, or '{name}/indices', "
+                f"'{name}/values' and '{name}/dense_shape', not a {type(given).__name__}"
+            )
+        known = {key.lower(): key for key in (*self._places, *self._specs)}
+        close = difflib.get_close_matches(str(name).lower(), known, 1)
+        hint = f"did you mean '{known[close[0]]}'? " if close else ""
+        raise InputError(f"there is no input '{name}': {hint}the inputs are {_listed(self._specs)}")
+
+    def _set(self, arrays: list[Any], place: int, given: Any) -> None:
+        if arrays[place] is not None:
+            raise InputError(f"input '{self._names[place]}' is given twice")
+        arrays[place] = as_array(self._names[place], given, self._types[place])
+
+    def _default(self, place: int, arrays: list[Any]) -> Array:
+        if self._defaults[place] is None:
+            entries = zip(self._names, self._types, arrays, self._defaults, strict=True)
+            missing = [
+                f"'{n}' ({t})" for n, t, x, default in entries if x is None and default is None
+            ]
+            raise InputError(f"missing input{'s' * (len(missing) > 1)} {', '.join(missing)}")
+        default: Array = self._defaults[place]
+        return default
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names) or "none"
+
+
+def _sparse_parts(given: Any) -> tuple[Any, Any, Any] | None:
+    if isinstance(given, np.ndarray | list):
+        return None
+    if isinstance(given, Mapping) and set(given) == set(SPARSE_PARTS):
+        return given["indices"], given["values"], given["dense_shape"]
+    if all(hasattr(given, part) for part in SPARSE_PARTS):
+        return given.indices, given.values, given.dense_shape
+    from jax_kernels import SparseTensor
+
+    if hasattr(given, "tocoo"):
+        return _sparse_parts(SparseTensor.from_scipy(given))
+    if hasattr(given, "nse"):
+        return _sparse_parts(
+            SparseTensor.from_bcoo(given.to_bcoo() if hasattr(given, "to_bcoo") else given)
+        )
+    return None
+
+
+def _check_sparse(name: str, spec: Spec, arrays: list[Array], place: int) -> None:
+    indices, values, shape = arrays[place : place + 3]
+    if not indices.size and not len(values):
+        indices = arrays[place] = indices.reshape(0, len(shape))
+    if indices.shape != (len(values), len(shape)):
+        raise InputError(
+            f"sparse input '{name}' has {len(values)} values and rank {len(shape)}, so its indices "
+            f"must have shape {[len(values), len(shape)]}, not {list(indices.shape)}"
+        )
+
+
+class _Outputs(dict[str, Any]):
+    """Also gives the parts of a sparse output `y` as `y/indices`, `y/values`, `y/dense_shape`."""
+
+    def __missing__(self, key: str) -> Any:
+        name, _, part = key.rpartition("/")
+        if part in SPARSE_PARTS and hasattr(self.get(name), part):
+            return getattr(self[name], part)
+        if f"{key}:0" in self:
+            return self[f"{key}:0"]
+        raise KeyError(key)
+
+
+def name_outputs(specs: Mapping[str, Spec], arrays: Sequence[Array]) -> dict[str, Any]:
+    if len(arrays) == len(specs):
+        return _Outputs(zip(specs, arrays, strict=True))
+    from jax_kernels import SparseTensor
+
+    rest = iter(arrays)
+    return _Outputs(
+        (name, SparseTensor(next(rest), next(rest), next(rest)) if spec.sparse else next(rest))
+        for name, spec in specs.items()
+    )

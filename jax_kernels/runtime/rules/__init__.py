@@ -1,0 +1,12 @@
+"""How each numeric core op runs on padded tensors. Importing the package registers the rules."""
+
+from jax_kernels.runtime.rules import (  # noqa: F401
+    control,
+    elementwise,
+    indexing,
+    linear,
+    reductions,
+    reshape,
+    shapes,
+    sparse,
+)
