@@ -8,14 +8,14 @@ Inside `Builder.active()`, calling a core op emits a node and gives back Values:
 
 Python numbers and lists become constants, and what is already known is folded on the spot.
 The core ops are in `ops/`, and compositions of them in `compose`. Host ops are reached through
-their modules: `ir.text` and `ir.records`.
+their modules: `ir.text`, `ir.records` and `ir.serialized`.
 """
 
 # ruff: noqa: F401, F403
 from converter.ir.builder import OPS, Builder, Op, as_value, constant, current, weight
 from converter.ir.compose import *
 from converter.ir.graph import Graph, Module, NeedsStatic, Node, Source, Spec, Value, part_names
-from converter.ir.ops import records, text
+from converter.ir.ops import records, serialized, text
 from converter.ir.ops.control import branch, check, custom, join_branches, loop
 from converter.ir.ops.elementwise import *
 from converter.ir.ops.indexing import (

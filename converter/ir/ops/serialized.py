@@ -1,0 +1,28 @@
+"""Tensors as serialized TensorProto messages. These ops run on the host."""
+
+import numpy as np
+
+from converter.errors import ModelError
+from converter.ir.builder import core_op
+from converter.ir.graph import Value
+from converter.ir.ops.elementwise import shared_dtype
+from converter.ir.types import DTYPES, INT64, STRING, TensorType
+
+
+@core_op()
+def encode_tensors(x: Value, splits: Value) -> TensorType:
+    """One message for each piece x[splits[i]:splits[i + 1]]."""
+    shared_dtype("encode_tensors", splits, kinds="i")
+    count = splits.dim(0)
+    return TensorType(STRING, (count - 1 if count else None,))
+
+
+@core_op()
+def decode_tensors(messages: Value, *, dtype: np.dtype, rank: int) -> tuple[TensorType, TensorType]:
+    """The tensors in a vector of messages, joined on their first axis, and the splits between."""
+    shared_dtype("decode_tensors", messages, kinds="s")
+    if dtype not in DTYPES.values() or rank < 1:
+        raise ModelError(f"cannot decode tensors of type {dtype} and rank {rank}")
+    count = messages.dim(0)
+    splits = TensorType(INT64, (None if count is None else count + 1,))
+    return TensorType(dtype, (None,) * rank), splits
