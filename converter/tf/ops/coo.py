@@ -8,6 +8,10 @@ from typing import NamedTuple
 
 from converter import ir
 from converter.ir import Value
+from converter.tf.ops.operands import require_equal
+
+# What `ir.scatter_nd` calls each kind of reduction.
+SCATTERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 
 
 class Coo(NamedTuple):
@@ -31,8 +35,7 @@ def checked(indices: Value, values: Value, shape: Value) -> Coo:
 
 def require_rank_agrees(indices: Value, shape: Value) -> None:
     width, rank = ir.dim(ir.with_rank(indices, 2), 1), ir.dim(ir.with_rank(shape, 1), 0)
-    message = "indices of width {0} do not fit a shape of rank {1}"
-    ir.check(ir.equal(width, rank), width, rank, message=message)
+    require_equal(width, rank, "indices of width {0} do not fit a shape of rank {1}")
 
 
 def require_rank_at_least(shape: Value, least: int) -> None:
@@ -48,10 +51,28 @@ def require_inside(indices: Value, shape: Value) -> None:
 
 def require_same_shape(what: str, a: Value, b: Value) -> None:
     """`a` and `b` are shapes."""
-    ranks = ir.dim(a, 0), ir.dim(b, 0)
-    ir.check(ir.equal(*ranks), *ranks, message=f"{what} differ in rank: {{0}} and {{1}}")
-    message = f"{what} differ in size on axis {{position}}: {{0}} and {{1}}"
-    ir.check(ir.equal(a, b), a, b, message=message)
+    require_equal(ir.dim(a, 0), ir.dim(b, 0), f"{what} differ in rank: {{0}} and {{1}}")
+    require_equal(a, b, f"{what} differ in size on axis {{position}}: {{0}} and {{1}}")
+
+
+def require_ordered(indices: Value) -> None:
+    """Sorted, with no index repeated."""
+    earlier, later, rank = indices[:-1], indices[1:], ir.dim(indices, 1)
+    rises, falls = (
+        ir.reduce_min(ir.select(differs, ir.iota(rank), rank), 1)
+        for differs in (earlier < later, earlier > later)
+    )
+    message = "the index after position {position} is repeated or out of order"
+    ir.check(rises < falls, message=message)
+
+
+def axis_mask(axes: Value, shape: Value) -> Value:
+    """For each axis of `shape`, whether `axes` names it. Negative ones count from the end."""
+    rank, axes = ir.dim(shape, 0), ir.int64(ir.flatten(axes))
+    valid = (axes >= -rank) & (axes < rank)
+    ir.check(valid, axes, rank, message="axis {0} is out of range for rank {1}")
+    named = ir.equal(ir.iota(rank)[:, None], ir.select(axes < 0, axes + rank, axes))
+    return ir.reduce_max(named, 1)
 
 
 def positions(x: Value) -> Value:
@@ -79,15 +100,19 @@ def reordered(indices: Value, values: Value) -> tuple[Value, Value]:
     return indices, values
 
 
+def reduce_segments(kind: str, data: Value, ids: Value, count: Value) -> Value:
+    return ir.segment_reduce(data, ids, count, SCATTERS[kind], ir.identity_of(kind, data.dtype))
+
+
 class Runs(NamedTuple):
     """The runs of equal rows in a matrix."""
 
     starts: Value  # for each row: whether it begins a run
     ids: Value  # for each row: the number of its run
 
-    def spread(self, values: Value, reduction: str, initial: object) -> Value:
+    def spread(self, kind: str, values: Value) -> Value:
         """For each row, the reduction of `values` over its run."""
-        totals = ir.segment_reduce(values, self.ids, ir.dim(self.ids, 0), reduction, initial)
+        totals = reduce_segments(kind, values, self.ids, ir.dim(self.ids, 0))
         return ir.gather(totals, self.ids)
 
     def offsets(self) -> Value:
@@ -104,9 +129,8 @@ def runs_of(keys: Value) -> Runs:
 
 
 def combined(indices: Value, values: Value, kind: str = "sum") -> tuple[Value, Value]:
-    """Sorted, with the values at each index reduced to their "sum" or their "max"."""
+    """Sorted, with the values at each index reduced to one."""
     indices, values = reordered(indices, values)
     runs = runs_of(indices)
     (distinct,) = retained(runs.starts, indices)
-    reduction, initial = {"sum": "add"}.get(kind, kind), ir.identity_of(kind, values.dtype)
-    return distinct, ir.segment_reduce(values, runs.ids, ir.dim(distinct, 0), reduction, initial)
+    return distinct, reduce_segments(kind, values, runs.ids, ir.dim(distinct, 0))

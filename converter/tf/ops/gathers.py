@@ -41,8 +41,8 @@ def gather_nd(params: Value, indices: Value, *, bad_indices_policy: str = "") ->
         lookups = ir.reduce_prod(ir.shape(indices)[:-1])
         ok = (ir.size(params) > 0) | ir.equal(lookups, 0)
         ir.check(ok, message="there are indices, but params is empty")
-    if indices.shape and (indices.shape[-1] or 0) > _DEEPEST_INDEX:
-        ir.check(False, message=f"TensorFlow takes at most {_DEEPEST_INDEX} coordinates per index")
+    message = f"TensorFlow takes at most {_DEEPEST_INDEX} coordinates per index"
+    ir.check(ir.reduce_prod(ir.shape(indices)[-1:]) <= _DEEPEST_INDEX, message=message)
     policy = "zero" if ignores_bad_indices(bad_indices_policy) else "error"
     return ir.gather_nd(params, indices, out_of_range=policy)
 

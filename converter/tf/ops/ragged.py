@@ -8,19 +8,13 @@ from converter import ir
 from converter.ir import Value
 from converter.lowering import Unsupported
 from converter.tf.ops import coo, row_splits
+from converter.tf.ops.operands import require_equal
 from converter.tf.registry import lowers
 
-
-def gather_ragged(levels: Sequence[Value], values: Value, rows: Value) -> tuple[list[Value], Value]:
-    """The splits and the values of these outermost rows."""
-    gathered = []
-    for splits in levels:
-        layout, rows = row_splits.gather_rows(splits, rows)
-        gathered.append(layout.splits)
-    return gathered, ir.gather(values, rows)
+_LONGEST_RANGE = 2**40  # more than fits in memory, and small enough to add up
 
 
-def uniform_levels(dims: Sequence[Value]) -> list[Value]:
+def _uniform_levels(dims: Sequence[Value]) -> list[Value]:
     """The splits that describe all but the first of these dense axes as ragged ones."""
     levels, rows = [], dims[0]
     for length in dims[1:]:
@@ -38,10 +32,14 @@ def ragged_gather(
     if rank < 1:
         raise Unsupported("a scalar index")
     indices = ir.with_rank(indices, rank)
-    levels = row_splits.checked_levels(given, values, exact=False)
-    inner, values = gather_ragged(levels, values, ir.flatten(indices))
-    outer = uniform_levels([ir.dim(indices, axis) for axis in range(rank)])
-    return [*(row_splits.narrowed(splits, given[0].dtype) for splits in outer + inner), values]
+    levels = _uniform_levels([ir.dim(indices, axis) for axis in range(rank)])
+    rows = ir.flatten(indices)
+    for splits in row_splits.checked_levels(given, values, exact=False):
+        starts = ir.gather(splits[:-1], rows)
+        layout = row_splits.laid_out(ir.gather(splits[1:], rows) - starts)
+        levels.append(layout.splits)
+        rows = ir.gather(starts, layout.rows) + layout.offsets
+    return [*(row_splits.narrowed(s, given[0].dtype) for s in levels), ir.gather(values, rows)]
 
 
 @lowers("RaggedTensorToSparse", ignore=["RAGGED_RANK"])
@@ -64,7 +62,10 @@ def ragged_to_sparse(*operands: Value) -> coo.Coo:
 
 def _as_splits(kinds: Sequence[str], partitions: Sequence[Value], values: Value) -> list[Value]:
     if set(kinds) == {"ROW_SPLITS"}:
-        return row_splits.checked_levels(list(partitions), values, exact=False)
+        levels = row_splits.checked_levels(partitions, values, exact=False)
+        for splits in levels:
+            require_equal(splits[0], 0, "row splits must begin with 0, not {0}")
+        return levels
     if kinds[0] != "FIRST_DIM_SIZE" or set(kinds[1:]) != {"VALUE_ROWIDS"}:
         raise Unsupported(f"row partitions {list(kinds)}")
     levels, rows = [], ir.int64(ir.scalar(partitions[0]))
@@ -124,7 +125,7 @@ def ragged_range(*operands: Value, Tsplits: np.dtype = ir.INT64) -> tuple[Value,
     ir.check(ir.not_equal(deltas, 0), message="the delta at position {position} is 0")
     if ir.is_float(starts.dtype):
         steps = ir.ceil((limits - starts) / deltas)
-        ir.check(steps < 2.0**62, steps, message="a range cannot have {0} elements")
+        ir.check(steps < _LONGEST_RANGE, steps, message="a range cannot have {0} elements")
         lengths = ir.int64(ir.maximum(steps, 0))
     else:
         lengths = _integer_range_lengths(*map(ir.int64, (starts, limits, deltas)))
@@ -139,7 +140,7 @@ def _integer_range_lengths(starts: Value, limits: Value, deltas: Value) -> Value
     low, high = ir.select(rising, starts, limits), ir.select(rising, limits, starts)
     steps = (ir.cast(high - low, unsigned) - 1) // ir.cast(ir.absolute(deltas), unsigned) + 1
     steps = ir.select(low < high, steps, 0)
-    ir.check(steps < 2**40, steps, message="a range cannot have {0} elements")
+    ir.check(steps < _LONGEST_RANGE, steps, message="a range cannot have {0} elements")
     return ir.int64(steps)
 
 

@@ -1,5 +1,6 @@
 """What the lowerings of ragged and CSR ops share: row i is the items splits[i] to splits[i + 1]."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from converter import ir
@@ -20,7 +21,7 @@ def checked(splits: Value, items: Value, *, exact: bool = True) -> Value:
     return splits
 
 
-def checked_levels(levels: list[Value], values: Value, *, exact: bool = True) -> list[Value]:
+def checked_levels(levels: Sequence[Value], values: Value, *, exact: bool = True) -> list[Value]:
     """`checked` for nested splits, outermost first."""
     counts = [*map(row_count, levels[1:]), ir.dim(values, 0)]
     return [checked(splits, n, exact=exact) for splits, n in zip(levels, counts, strict=True)]
@@ -69,13 +70,6 @@ def laid_out(lengths: Value) -> Layout:
     items = splits[-1]
     rows = row_ids(splits, items)
     return Layout(splits, rows, ir.iota(items) - ir.gather(splits, rows))
-
-
-def gather_rows(splits: Value, chosen: Value) -> tuple[Layout, Value]:
-    """The layout of the chosen rows, one after another, and where their items come from."""
-    starts = ir.gather(splits[:-1], chosen)
-    layout = laid_out(ir.gather(splits[1:], chosen) - starts)
-    return layout, ir.gather(starts, layout.rows) + layout.offsets
 
 
 def narrowed(splits: Value, dtype: object) -> Value:

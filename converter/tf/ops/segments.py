@@ -7,9 +7,9 @@ import numpy as np
 from converter import ir
 from converter.ir import Value
 from converter.ir.ops.reductions import accumulator
+from converter.tf.ops.coo import SCATTERS, reduce_segments
+from converter.tf.ops.operands import along
 from converter.tf.registry import lowers
-
-_REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 
 
 def _sorted_ids(ids: Value, count: Value | None) -> tuple[Value, Value]:
@@ -42,7 +42,7 @@ def _segment_rows(ids: Value, count: Value | None) -> tuple[Value, Value]:
 def _per_row(vector: Value, data: Value) -> Value:
     """One number for each row, shaped to broadcast against `data`."""
     if data.shape is not None:
-        return vector[(slice(None), *[None] * (data.rank - 1))]
+        return along(vector, 0, data.rank)
     ones = ir.full_like(ir.shape(data)[1:], 1)
     shaped: Value = ir.reshape(vector, ir.vector(ir.dim(vector, 0), ones))
     return shaped
@@ -55,8 +55,7 @@ def _unsorted_initial(kind: str, data: Value) -> object:
 
 def segment(kind: str, data: Value, ids: Value) -> Value:
     ids, rows = _segment_rows(ids, None)
-    initial = ir.identity_of(kind, data.dtype)
-    reduced = ir.segment_reduce(data, ids, rows, _REDUCTIONS[kind], initial)
+    reduced = reduce_segments(kind, data, ids, rows)
     if kind in ("sum", "prod"):
         return reduced
     filled: Value = ir.select(_per_row(ir.segment_sizes(ids, rows) > 0, data), reduced, 0)
@@ -66,7 +65,7 @@ def segment(kind: str, data: Value, ids: Value) -> Value:
 def segment_v2(kind: str, data: Value, ids: Value, count: Value) -> Value:
     """Unlike the first version, it leaves an empty segment as the unsorted ops do."""
     ids, rows = _segment_rows(ids, count)
-    return ir.segment_reduce(data, ids, rows, _REDUCTIONS[kind], _unsorted_initial(kind, data))
+    return ir.segment_reduce(data, ids, rows, SCATTERS[kind], _unsorted_initial(kind, data))
 
 
 @lowers("SegmentMean")
@@ -85,7 +84,7 @@ def unsorted_segment(kind: str, data: Value, ids: Value, count: Value) -> Value:
     dims = ir.vector(rows, ir.shape(data)[ir.dim(ir.shape(ids), 0) :])
     base = ir.broadcast_to(ir.as_value(_unsorted_initial(kind, data), data.dtype), dims)
     reduced: Value = ir.scatter_nd(
-        base, ids[..., None], data, reduction=_REDUCTIONS[kind], out_of_range="skip"
+        base, ids[..., None], data, reduction=SCATTERS[kind], out_of_range="skip"
     )
     return reduced
 
@@ -98,7 +97,7 @@ def sparse_segment(
     return bags
 
 
-for _kind in _REDUCTIONS:
+for _kind in SCATTERS:
     lowers(f"Segment{_kind.title()}")(functools.partial(segment, _kind))
     lowers(f"Segment{_kind.title()}V2")(functools.partial(segment_v2, _kind))
     lowers(f"UnsortedSegment{_kind.title()}")(functools.partial(unsorted_segment, _kind))

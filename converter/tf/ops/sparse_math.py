@@ -9,6 +9,7 @@ from converter.ir import Value
 from converter.ir.ops.reductions import accumulator
 from converter.tf.ops import coo
 from converter.tf.ops.coo import Coo
+from converter.tf.ops.operands import require_equal
 from converter.tf.registry import lowers
 
 
@@ -31,7 +32,7 @@ def _union(a: Coo, b: Coo) -> _Union:
     own, in_a = ir.gather(values, order), order < ir.dim(a.values, 0)
     runs = coo.runs_of(indices)
     # A run holds a's entries and then b's, so partners are as far apart as a has entries in it.
-    distance = runs.spread(ir.int64(in_a), "add", 0)
+    distance = runs.spread("sum", ir.int64(in_a))
     partner = at + ir.select(in_a, distance, -distance)
     of_partner = functools.partial(ir.gather, out_of_range="zero")
     same_index = ir.equal(of_partner(runs.ids + 1, partner), runs.ids + 1)
@@ -44,7 +45,7 @@ def _union(a: Coo, b: Coo) -> _Union:
 def sparse_add(*operands: Value) -> Coo:
     """Only a sum of two entries is held to the threshold, which NaN fails."""
     a, b, threshold = coo.checked(*operands[:3]), coo.checked(*operands[3:6]), operands[6]
-    ir.check(ir.dim(a.shape, 0) > 0, message="the operands must not be scalars")
+    coo.require_rank_at_least(a.shape, 1)
     union = _union(a, b)
     sums = union.own + union.other
     large = ir.with_rank(threshold, 0) <= ir.cast(ir.absolute(sums), threshold.dtype)
@@ -126,15 +127,14 @@ def sparse_dense_matmul(
 
 
 def require_inner_sizes_agree(left: Value, right: Value) -> None:
-    message = "cannot multiply a matrix of {0} columns by one of {1} rows"
-    ir.check(ir.equal(left, right), left, right, message=message)
+    require_equal(left, right, "cannot multiply a matrix of {0} columns by one of {1} rows")
 
 
 def softmax_by_row(indices: Value, values: Value) -> Value:
     """Over the entries that share all but the last coordinate, which must lie side by side."""
     rows, wide = coo.runs_of(indices[:, :-1]), ir.cast(values, accumulator(values.dtype))
-    powers = ir.exp(wide - rows.spread(wide, "max", float("-inf")))
-    return ir.cast(powers / rows.spread(powers, "add", 0), values.dtype)
+    powers = ir.exp(wide - rows.spread("max", wide))
+    return ir.cast(powers / rows.spread("sum", powers), values.dtype)
 
 
 @lowers("SparseSoftmax")
@@ -147,11 +147,7 @@ def sparse_softmax(indices: Value, values: Value, shape: Value) -> Value:
 
 def _projected(x: Coo, axes: Value, keep_dims: bool) -> Coo:
     """x without `axes`, or with them at size 1. Entries that are to be reduced share an index."""
-    rank, axes = ir.dim(x.shape, 0), ir.int64(ir.flatten(axes))
-    valid = (axes >= -rank) & (axes < rank)
-    ir.check(valid, axes, rank, message="axis {0} is out of range for rank {1}")
-    named = ir.equal(ir.iota(rank)[:, None], ir.select(axes < 0, axes + rank, axes))
-    reduced = ir.reduce_max(named, 1)
+    reduced = coo.axis_mask(axes, x.shape)
     if keep_dims:
         return Coo(ir.select(reduced, 0, x.indices), x.values, ir.select(reduced, 1, x.shape))
     kept = ir.nonzero_positions(~reduced)
@@ -164,7 +160,7 @@ def reduce_to_dense(kind: str, *operands: Value, keep_dims: bool = False) -> Val
     base = ir.zeros(shape, values.dtype)
     if kind == "max":  # start each cell from one of its own entries
         base = ir.scatter_nd(base, indices, values)
-    reduced: Value = ir.scatter_nd(base, indices, values, reduction={"sum": "add"}.get(kind, kind))
+    reduced: Value = ir.scatter_nd(base, indices, values, reduction=coo.SCATTERS[kind])
     return reduced
 
 

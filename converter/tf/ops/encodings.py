@@ -1,0 +1,142 @@
+"""Sparse and ragged tensors packed into variants or strings, and unpacked again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from converter import ir
+from converter.errors import ModelError
+from converter.ir import Value
+from converter.lowering import Unsupported
+from converter.tf.handles import Handle
+from converter.tf.ops import coo, row_splits
+from converter.tf.ops.coo import Coo
+from converter.tf.ops.operands import require_equal
+from converter.tf.registry import lowers
+
+
+@dataclass(frozen=True, eq=False)
+class _Packed(Handle):
+    """A variant that holds a tensor as it was: whole, or as one variant for each row."""
+
+    tensors: tuple[Value, ...]
+    by_row: bool
+
+    def parts(self) -> list[Value]:
+        return list(self.tensors)
+
+    def with_parts(self, parts: Sequence[Value]) -> _Packed:
+        return replace(self, tensors=tuple(parts))
+
+    def _taken_for_a_tensor(self) -> NoReturn:
+        raise Unsupported(
+            "a sparse or ragged tensor in a variant can only be unpacked again, "
+            "not mapped over or rearranged"
+        )
+
+    shape = dtype = property(_taken_for_a_tensor)
+
+
+class SparseVariant(_Packed):
+    """The tensors are indices, values and shape."""
+
+
+class RaggedVariant(_Packed):
+    """The tensors are the row splits, outermost first, and the values."""
+
+
+def _require_dtype(values: Value, dtype: np.dtype) -> None:
+    if values.dtype != dtype:
+        names = map(ir.dtype_name, (values.dtype, dtype))
+        raise ModelError("a variant that holds {} is taken for one of {}".format(*names))
+
+
+@lowers("RaggedTensorToVariant", ignore=["RAGGED_RANK"])
+def ragged_to_variant(*operands: Value, batched_input: bool) -> RaggedVariant:
+    *levels, values = operands
+    if batched_input and not levels:
+        raise Unsupported("a batch with no ragged axis")
+    return RaggedVariant((*row_splits.checked_levels(levels, values), values), batched_input)
+
+
+@lowers("RaggedTensorFromVariant")
+def ragged_from_variant(
+    encoded: Any,
+    *,
+    input_ragged_rank: int,
+    output_ragged_rank: int,
+    Tvalues: np.dtype,
+    Tsplits: np.dtype = ir.INT64,
+) -> list[Value]:
+    if not isinstance(encoded, RaggedVariant):
+        raise Unsupported("its operand does not come from RaggedTensorToVariant")
+    *levels, values = encoded.tensors
+    _require_dtype(values, Tvalues)
+    if output_ragged_rank != len(levels) or input_ragged_rank not in (
+        -1,
+        len(levels) - encoded.by_row,
+    ):
+        raise ModelError(f"the variant holds a tensor of ragged rank {len(levels)}")
+    return [*(row_splits.narrowed(splits, Tsplits) for splits in levels), values]
+
+
+def _serialize_rows(indices: Value, values: Value, splits: Value, shape: Value) -> Value:
+    """[rows, 3] strings: the entries between each pair of splits, as a tensor of this shape."""
+    rows, encode = row_splits.row_count(splits), ir.serialized.encode_tensors
+    shapes = ir.broadcast_to(encode(shape, ir.vector(0, ir.dim(shape, 0))), [rows])
+    return coo.columns(encode(indices, splits), encode(values, splits), shapes)
+
+
+@lowers("SerializeSparse")
+def serialize(*operands: Value, out_type: Any = ir.STRING) -> Value | SparseVariant:
+    x = coo.checked(*operands)
+    if out_type != ir.STRING:
+        return SparseVariant(x, by_row=False)
+    return _serialize_rows(x.indices, x.values, ir.vector(0, ir.dim(x.values, 0)), x.shape)[0]
+
+
+@lowers("SerializeManySparse")
+def serialize_many(*operands: Value, out_type: Any = ir.STRING) -> Value | SparseVariant:
+    x = coo.checked(*operands)
+    coo.require_rank_at_least(x.shape, 2)
+    coo.require_inside(x.indices, x.shape)
+    coo.require_ordered(x.indices)
+    if out_type != ir.STRING:
+        return SparseVariant(x, by_row=True)
+    splits = row_splits.from_row_ids(x.indices[:, 0], x.shape[0])
+    return _serialize_rows(x.indices[:, 1:], x.values, splits, x.shape[1:])
+
+
+def _require_some(count: Value) -> None:
+    ir.check(count > 0, message="there must be at least one serialized tensor")
+
+
+@lowers("DeserializeSparse", "DeserializeManySparse")
+def deserialize(serialized: Value | SparseVariant, *, dtype: np.dtype) -> Coo:
+    """The tensors are stacked along the leading axes, and padded to the largest of their shapes."""
+    if isinstance(serialized, SparseVariant):
+        x = Coo(*serialized.tensors)
+        _require_dtype(x.values, dtype)
+        if serialized.by_row:
+            _require_some(x.shape[0])
+        return x
+    require_equal(ir.dim(serialized, -1), 3, "a serialized tensor is 3 strings, not {0}")
+    outer, strings = ir.shape(serialized)[:-1], ir.reshape(serialized, [-1, 3])
+    _require_some(ir.dim(strings, 0))
+    decode = ir.serialized.decode_tensors
+    indices, splits = decode(strings[:, 0], dtype=ir.INT64, rank=2)
+    values, value_splits = decode(strings[:, 1], dtype=dtype, rank=1)
+    sizes, size_splits = decode(strings[:, 2], dtype=ir.INT64, rank=1)
+    rank = ir.dim(indices, 1)
+    lengths = row_splits.row_lengths(splits), row_splits.row_lengths(value_splits)
+    require_equal(*lengths, "tensor {position} has {0} indices but {1} values")
+    message = "tensor {position} has rank {0}, but indices of width {1}"
+    require_equal(row_splits.row_lengths(size_splits), rank, message)
+    largest = ir.reduce_max(ir.reshape(sizes, [ir.dim(strings, 0), rank]), 0)
+    places = ir.nonzero(ir.broadcast_to(True, outer))
+    leading = ir.gather(places, row_splits.row_ids(splits, ir.dim(indices, 0)))
+    return Coo(ir.concat(leading, indices, axis=1), values, ir.vector(outer, largest))
