@@ -44,7 +44,19 @@ def tensorflow(function: Callable[..., Any], *arrays: np.ndarray) -> list[Conten
     ]
 
 
-def onnxruntime(body: str, outputs: Sequence[str], **inputs: np.ndarray) -> list[Contender]:
+def tensorflow_csr_matmul(
+    indices: np.ndarray, values: np.ndarray, shape: tuple[int, int], dense: np.ndarray
+) -> list[Contender]:
+    if (tf := _optional("tensorflow")) is None:
+        return []
+    a = tf.raw_ops.SparseTensorToCSRSparseMatrix(indices=indices, values=values, dense_shape=shape)
+    b = tf.constant(dense)
+    return [Contender("TensorFlow CSR", lambda: tf.raw_ops.SparseMatrixMatMul(a=a, b=b))]
+
+
+def onnxruntime(
+    body: str, outputs: Sequence[str], threads: int = 0, **inputs: np.ndarray
+) -> list[Contender]:
     """A graph in ONNX's text syntax, with its inputs bound once and its outputs left in place."""
     if (ort := _optional("onnxruntime")) is None:
         return []
@@ -56,6 +68,7 @@ def onnxruntime(body: str, outputs: Sequence[str], **inputs: np.ndarray) -> list
         model.graph.input.append(onnx.helper.make_tensor_value_info(name, element, array.shape))
     options = ort.SessionOptions()
     options.log_severity_level = 3
+    options.intra_op_num_threads = threads  # 0 is all.
     # Its threads spin during a run, but must not go on to spin through the next contender's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])

@@ -147,10 +147,14 @@ def _onnx_scatter_add(
     if weights is not None:
         inputs["weights"] = weights[:, None]
         terms = "found = Gather(table, ids) terms = Mul(found, weights)"
-    # ScatterND adds duplicates from several threads without a lock, and so loses some of them.
-    body = f"""{terms} shape = Shape(terms) targets = Expand(rows, shape)
-        out = ScatterElements<reduction = "add">(zeros, targets, terms)"""
-    return peers.onnxruntime(body, ["float[n, w] out"], **inputs)
+    # On several threads, ScatterND loses some duplicates, and ScatterElements is slower still.
+    body = f'{terms} out = ScatterND<reduction = "add">(zeros, rows, terms)'
+    return peers.onnxruntime(body, ["float[n, w] out"], threads=1, **inputs)
+
+
+def _bcsr(matrix: scipy.sparse.csr_array, dense: np.ndarray, role: timing.Role) -> Contender:
+    bcsr = jax_sparse.BCSR.from_scipy_sparse(matrix)
+    return peers.jitted("JAX BCSR", lambda a, b: a @ b, bcsr, dense, role=role)
 
 
 def bag(bags: int) -> Iterator[Contender]:
@@ -165,7 +169,9 @@ def bag(bags: int) -> Iterator[Contender]:
     yield from _onnx_scatter_add(table, ids, rows, bags, None)
     ones = np.ones(len(ids), np.float32)
     matrix = scipy.sparse.csr_array((ones, (rows, ids)), shape=(bags, TABLE_ROWS))
-    yield Contender("SciPy CSR", lambda: matrix @ table)
+    # The target is set against ids and rows as given. These two are handed a finished matrix.
+    yield Contender("SciPy CSR", lambda: matrix @ table, "variant")
+    yield _bcsr(matrix, table, "variant")
     yield peers.copy(len(ids) * table[0].nbytes)
 
 
@@ -196,8 +202,8 @@ def matmul(size: int, *, shuffled: bool) -> Iterator[Contender]:
     if not shuffled:
         csr = coo.tocsr()
         yield Contender("SciPy CSR", lambda: csr @ dense)
-        bcsr = jax_sparse.BCSR.from_scipy_sparse(csr)
-        yield peers.jitted("JAX BCSR", lambda a, b: a @ b, bcsr, dense)
+        yield _bcsr(csr, dense, "peer")
+        yield from peers.tensorflow_csr_matmul(indices, values, shape, dense)
     yield peers.copy(size * dense[0].nbytes)
 
 

@@ -13,7 +13,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-# The subject is what is judged, against the fastest peer. A variant is another form of the subject.
+# The subject is what is judged, against the fastest peer. A variant is checked but not judged.
 # A floor does other work, such as a copy of as many bytes, so its result is not checked.
 Role = Literal["subject", "peer", "variant", "floor"]
 

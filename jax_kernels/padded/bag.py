@@ -19,7 +19,7 @@ from jax_kernels.padded.operands import (
     require_choice,
     shaped,
 )
-from jax_kernels.padded.status import Code, earliest, first_entry, status_type
+from jax_kernels.padded.status import Code, first_entry, status_type
 
 # The C++ kernel takes a combiner as its place in this tuple, with these flags added.
 _COMBINERS = ("sum", "mean", "sqrtn")
@@ -132,14 +132,16 @@ def _portable(
     count, num_rows, table_rows = map(clamp, sizes, (len(ids), capacity, len(table)))
     present = prefix(count, len(ids)) if keep is None else prefix(count, len(ids)) & keep
     good_id, good_row = (ids >= 0) & (ids < table_rows), (rows >= 0) & (rows < num_rows)
-    status = earliest(
-        first_entry(present & ~good_id, Code.INDEX, ids, table_rows),
-        first_entry(present & ~good_row, Code.ROW, rows, num_rows),
+    usable = present & good_id & good_row
+    status = first_entry(
+        present & ~usable,
+        jnp.where(good_id, int(Code.ROW), int(Code.INDEX)),
+        jnp.where(good_id, rows, ids),
+        jnp.where(good_id, num_rows, table_rows),
     )
     if table.size == 0 or capacity == 0:
         return jnp.zeros((capacity, *table.shape[1:]), table.dtype), status
 
-    usable = present & good_id & good_row
     rows = jnp.where(usable, rows, -1)
     floats = jnp.issubdtype(table.dtype, jnp.floating)
     dtype = jnp.float32 if floats and table.dtype.itemsize < 4 else table.dtype

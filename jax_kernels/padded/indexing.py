@@ -20,6 +20,7 @@ from jax_kernels.padded.operands import (
     require,
     require_choice,
     shaped,
+    widest_int,
 )
 from jax_kernels.padded.status import Code, earliest, fine, first_entry, status_type
 
@@ -163,16 +164,22 @@ def _locate(
     """Coordinates per axis (0 where unusable), which entries are usable, and a status."""
     usable = valid = prefix(count, len(indices))
     code = Code.WRAPPED_INDEX if policy == "wrap" else Code.INDEX
-    columns, statuses = [], [fine()]
+    columns = []
+    bad_value = bad_limit = jnp.zeros((), widest_int())
     for given, limit, size in zip(jnp.unstack(indices, axis=1), limits, shape, strict=False):
         limit = clamp(limit, size)
         column = jnp.where(given < 0, given + limit, given) if policy == "wrap" else given
         inside = (column >= 0) & (column < limit)
+        # While an entry is usable, the axis at hand may be its first bad one.
+        bad_value, bad_limit = (
+            jnp.where(usable, given, bad_value),
+            jnp.where(usable, limit, bad_limit),
+        )
         usable &= inside
         columns.append(column)
-        if policy in ("error", "wrap"):
-            statuses.append(first_entry(valid & ~inside, code, given, limit))
-    return tuple(only(usable, column) for column in columns), usable, earliest(*statuses)
+    reports = policy in ("error", "wrap")
+    status = first_entry(valid & ~usable, code, bad_value, bad_limit) if reports else fine()
+    return tuple(only(usable, column) for column in columns), usable, status
 
 
 def _gather(

@@ -57,27 +57,34 @@ def sorting_order(keys: Array, valid: Array) -> Array:
     position_type = jnp.int32 if size < 2**31 else widest_int()
     word = jnp.dtype(f"uint{8 * widest_int().itemsize}")
     word_bits, position_bits = 8 * word.itemsize, (size - 1).bit_length()
-    columns = jnp.unstack(keys, axis=1)
-    extremes = jnp.iinfo(keys.dtype)
 
     packed, total_bits = (~valid).astype(word), 1 + position_bits
-    for column in columns:
-        low = jnp.min(jnp.where(valid, column, extremes.max)).astype(word)
-        high = jnp.max(jnp.where(valid, column, extremes.min)).astype(word)
+    for column in jnp.unstack(keys, axis=1):
+        low, high = (bound.astype(word) for bound in _range(column, valid))
         bits = word_bits - lax.clz(high - low)
         packed = packed << bits | only(valid, column.astype(word) - low)
         total_bits += bits
     packed = packed << position_bits | jnp.arange(size, dtype=word)
-    positions = jnp.arange(size, dtype=position_type)
 
     def already_sorted() -> Array:
-        return positions
+        return jnp.arange(size, dtype=position_type)
 
     def one_word() -> Array:
         return (lax.sort(packed, is_stable=False) & (2**position_bits - 1)).astype(position_type)
 
     def many_words() -> Array:
-        return lax.sort((~valid, *columns, positions), num_keys=1 + len(columns))[-1]
+        columns = (~valid, *jnp.unstack(keys, axis=1))
+        return lax.sort((*columns, already_sorted()), num_keys=len(columns))[-1]
 
     way = jnp.where(total_bits > word_bits, 2, jnp.any(packed[1:] < packed[:-1]))
     return lax.switch(way, [already_sorted, one_word, many_words])
+
+
+def _range(column: Array, valid: Array) -> tuple[Array, Array]:
+    """The lowest and highest valid value, in one pass."""
+    extremes = jnp.iinfo(column.dtype)
+    neutral = column.dtype.type(extremes.max), column.dtype.type(extremes.min)
+    operands = tuple(jnp.where(valid, column, value) for value in neutral)
+    return lax.reduce(
+        operands, neutral, lambda a, b: (lax.min(a[0], b[0]), lax.max(a[1], b[1])), [0]
+    )

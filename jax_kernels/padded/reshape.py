@@ -60,13 +60,15 @@ def _portable(
     flat = jnp.zeros(len(indices), indices.dtype)
     for axis in range(len(shape)):
         flat = flat * shape[axis] + indices[:, axis]
-    columns = []
+    # Selected into place: XLA fuses a stack of the columns into slower code.
+    axes = jnp.arange(len(new_shape))
+    moved = jnp.zeros((len(indices), len(new_shape)), indices.dtype)
     for axis in range(len(new_shape) - 1, 0, -1):
         size = jnp.maximum(new_shape[axis], 1)
         quotient = lax.div(flat, size)
-        columns.append(flat - quotient * size)
+        moved = jnp.where(axes == axis, (flat - quotient * size)[:, None], moved)
         flat = quotient
-    moved = jnp.stack([flat, *reversed(columns)], axis=1)[:, : len(new_shape)]
+    moved = jnp.where(axes == 0, flat[:, None], moved)
     if comparable:
         moved = jnp.where(unchanged, indices, moved)
     passed = status[0] == Code.OK

@@ -77,15 +77,14 @@ def failure(
 
 def first_entry(bad: Array, code: ArrayLike, values: ArrayLike = 0, limit: ArrayLike = 0) -> Array:
     """The status of the first bad entry. `code`, `values` and `limit` are scalars or per entry."""
-    size = len(bad)
-    if size == 0:
+    if len(bad) == 0:
         return fine()
-    first = jnp.min(jnp.where(bad, jnp.arange(size), size))
+    first = jnp.argmax(bad)
 
     def at_first(field: ArrayLike) -> ArrayLike:
-        return jnp.take(field, first, mode="clip") if jnp.ndim(field) else field
+        return jnp.asarray(field)[first] if jnp.ndim(field) else field
 
-    return failure(first < size, at_first(code), first, at_first(values), at_first(limit))
+    return failure(at_first(bad), at_first(code), first, at_first(values), at_first(limit))
 
 
 def earliest(*statuses: Array) -> Array:

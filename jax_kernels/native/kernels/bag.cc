@@ -32,6 +32,9 @@ struct Column {
   const I* first;
   int64_t stride;
   int64_t operator[](int64_t i) const { return first[i * stride]; }
+  [[gnu::always_inline]] void prefetch_past(int64_t i) const {
+    prefetch_onward(first + i * stride);
+  }
 };
 
 // Row r is made of the entries from starts[r] up to starts[r + 1].
@@ -150,19 +153,26 @@ struct Entries {
     int64_t unused, previous = begin > 0 ? self.rows[begin - 1] : 0;
     const int64_t continued = end < self.count ? self.rows[end] : -1;
     for (int64_t i = begin; i < end; ++i) {
+      self.rows.prefetch_past(i);
+      self.ids.prefetch_past(i);
       const int64_t row = self.rows[i];
-      if (!self.usable(i) || row < previous) [[unlikely]] return false;
+      if (!self.usable(i) || row < previous) [[unlikely]]
+        return false;
       __atomic_store_n(row == continued ? &unused : ends + row, i + 1, __ATOMIC_RELAXED);
       previous = row;
     }
     return true;
   }
 
-  // A counting sort of the usable entries. Calls place(from, to) for each, and fills in `starts`,
-  // which comes zeroed and has room for one more.
-  Status group(int64_t* __restrict starts, auto place) const {
+  // A counting sort of the usable entries. Fills in `starts`, which comes zeroed and has room for
+  // one more. `weights` may be null.
+  template <class T>
+  Status group(int64_t* __restrict starts, Id* __restrict sorted_ids, const T* weights,
+               T* __restrict sorted_weights) const {
     Status status;
     for (int64_t i = 0; i < count; ++i) {
+      ids.prefetch_past(i);
+      rows.prefetch_past(i);
       if (usable(i)) {
         ++starts[rows[i] + 2];
       } else if (kept(i) && status.ok()) {
@@ -172,7 +182,17 @@ struct Entries {
     }
     std::partial_sum(starts, starts + num_rows + 2, starts);
     for (int64_t i = 0; i < count; ++i) {
-      if (usable(i)) place(i, starts[rows[i] + 1]++);
+      ids.prefetch_past(i);
+      rows.prefetch_past(i);
+      if (const int64_t soon = i + kEntriesAhead; soon < count && good_row(soon)) {
+        const int64_t to = starts[rows[soon] + 1];
+        prefetch(sorted_ids, to * sizeof(Id));
+        if (weights) prefetch(sorted_weights, to * sizeof(T));
+      }
+      if (!usable(i)) continue;
+      const int64_t to = starts[rows[i] + 1]++;
+      sorted_ids[to] = static_cast<Id>(ids[i]);
+      if (weights) sorted_weights[to] = weights[i];
     }
     return status;
   }
@@ -188,7 +208,8 @@ Status embed(const Call& call) {
   const Entries<Id, Row> entries{
       .ids = {ids.as<Id>(capacity * stride) + (paired && capacity > 0), stride},
       .rows = {call.operand(2).as<Row>(capacity * stride), stride},
-      .keep = call.mode & kHasKeep ? call.operand(6 + weighted).as<std::uint8_t>(capacity) : nullptr,
+      .keep =
+          call.mode & kHasKeep ? call.operand(6 + weighted).as<std::uint8_t>(capacity) : nullptr,
       .count = read_length(call.operand(3), capacity),
       .table_rows = read_length(call.operand(5), table.dim(0)),
       .num_rows = read_length(call.operand(4), out.dim(0)),
@@ -214,10 +235,8 @@ Status embed(const Call& call) {
   std::fill_n(starts.get(), num_rows + 2, 0);
   const Scratch<Id> sorted_ids(entries.count);
   const Scratch<T> sorted_weights(weighted ? entries.count : 0);
-  const Status status = entries.group(starts.get(), [&](int64_t from, int64_t to) {
-    sorted_ids[to] = static_cast<Id>(entries.ids[from]);
-    if (weighted) sorted_weights[to] = bags.weights[from];
-  });
+  const Status status =
+      entries.group(starts.get(), sorted_ids.get(), bags.weights, sorted_weights.get());
   bags.ids = {sorted_ids.get(), 1};
   if (weighted) bags.weights = sorted_weights.get();
   bags.reduce(call);
@@ -231,9 +250,8 @@ Status embed(const Call& call) {
 void embedding_bag(const Call& call) {
   with_float_type(call.operand(0), [&]<class T>(T) {
     with_index_type(call.operand(1), [&]<class Id>(Id) {
-      with_index_type(call.operand(2), [&]<class Row>(Row) {
-        embed<T, Id, Row>(call).write(call.result(1));
-      });
+      with_index_type(call.operand(2),
+                      [&]<class Row>(Row) { embed<T, Id, Row>(call).write(call.result(1)); });
     });
   });
 }

@@ -16,7 +16,8 @@ using std::uint64_t;
 
 // Operands that contradict each other fail the call. Bad values in them give a Status.
 inline void require(bool holds) {
-  if (!holds) [[unlikely]] throw std::invalid_argument("operands have the wrong shapes or types");
+  if (!holds) [[unlikely]]
+    throw std::invalid_argument("operands have the wrong shapes or types");
 }
 
 enum class Type { kInt32, kInt64, kFloat32, kFloat64, kOther };
@@ -37,7 +38,8 @@ struct Array {
   int64_t size(int64_t depth = 0) const {
     require(depth <= rank());
     int64_t product = 1;
-    for (int64_t size : shape.subspan(depth)) require(!__builtin_mul_overflow(product, size, &product));
+    for (int64_t size : shape.subspan(depth))
+      require(!__builtin_mul_overflow(product, size, &product));
     return product;
   }
   int64_t bytes(int64_t depth = 0) const { return size(depth) * item_bytes; }
@@ -85,9 +87,8 @@ void with_constant(int64_t value, F f) {
 
 // A valid length, clamped to its capacity.
 inline int64_t read_length(const Array& scalar, int64_t capacity) {
-  return with_index_type(scalar, [&]<class I>(I) {
-    return std::clamp<int64_t>(*scalar.as<I>(1), 0, capacity);
-  });
+  return with_index_type(
+      scalar, [&]<class I>(I) { return std::clamp<int64_t>(*scalar.as<I>(1), 0, capacity); });
 }
 
 inline void write_integers(const Array& out, std::initializer_list<int64_t> values) {

@@ -17,6 +17,8 @@ class Locator {
   Locator(const Call& call, const Array& dense, const Array& indices, int64_t count_place,
           Policy policy)
       : indices_(indices), policy_(policy), depth_(indices.dim(1)), axes_(depth_) {
+    dense_ = dense.data;
+    prefetch_step_ = dense.bytes(depth_) <= kCacheLine ? dense.bytes(depth_) : 0;
     with_index_type(indices, [&]<class I>(I) { indices.as<I>(capacity() * depth_); });
     count_ = read_length(call.operand(count_place), capacity());
     for (int64_t axis = 0; axis < depth_; ++axis) {
@@ -61,8 +63,11 @@ class Locator {
       with_constant<1, 2, 3>(depth_, [&](auto depth) {
         const I* __restrict entry = reinterpret_cast<const I*>(indices_.data) + first * depth;
         const Axis* __restrict axes = axes_.get();
+        const std::byte* dense = dense_;
+        const int64_t step = prefetch_step_;
         int64_t seen = 0;
         for (int64_t i = 0; i < size; ++i, entry += depth) {
+          prefetch_onward(entry);
           uint64_t row = 0, bad = 0;
           for (int64_t axis = 0; axis < depth; ++axis) {
             const uint64_t place = axes[axis].place(entry[axis]);
@@ -70,6 +75,7 @@ class Locator {
             row = row * axes[axis].size + place;
           }
           seen |= rows[i] = row | -bad;
+          prefetch(dense, row * step);
         }
         combined = seen;
       });
@@ -98,6 +104,9 @@ class Locator {
   const Policy policy_;
   const int64_t depth_;
   int64_t count_;
+  // Narrow rows are fetched while they are located. A whole block of wide ones would not fit.
+  const std::byte* dense_;
+  int64_t prefetch_step_;
   Scratch<Axis> axes_;
 };
 
@@ -138,13 +147,13 @@ void gather_nd(const Call& call) {
   std::byte* out = call.result(0).as_rows(locator.capacity(), row_bytes);
   Status status;
   std::mutex guard;
-  const Store store = store_for(locator.count() * row_bytes);
+  const int64_t output_bytes = locator.count() * row_bytes;
   // A read of a big array misses the cache, and so costs a whole line.
   const int64_t bytes_each = std::min(params.bytes() / 4096, kCacheLine) + 2 * row_bytes + 8;
   parallel_ranges(call, locator.count(), bytes_each, [&](int64_t begin, int64_t end) {
     const Status found =
         locator.for_blocks(begin, end, [&](int64_t first, const int64_t* rows, int64_t size) {
-          take_rows(params.data, row_bytes, rows, size, out + first * row_bytes, store);
+          take_rows(params.data, row_bytes, rows, size, out + first * row_bytes, output_bytes);
         });
     if (found.ok()) return;
     const std::lock_guard lock(guard);
@@ -197,7 +206,8 @@ void to_dense(const Call& call) {
     put_rows(values.data + first * step, item_bytes, step, rows, size, dense.data);
     // Row numbers order good entries as their coordinates do. A bad one is reported as such.
     for (int64_t i = 0; call.mode && order.ok() && i < size; previous = rows[i++]) {
-      if (rows[i] > previous) [[likely]] continue;
+      if (rows[i] > previous) [[likely]]
+        continue;
       order = {rows[i] == previous ? Code::kRepeated : Code::kUnsorted, first + i};
     }
   };

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #endif
 #if defined(__x86_64__)
-#include <emmintrin.h>
+#include <immintrin.h>
 #endif
 
 namespace sparsejit {
@@ -16,24 +16,6 @@ namespace {
 constexpr int64_t kBytesWorthThreads = 1 << 20;
 constexpr int64_t kBytesPerTask = 1 << 17;
 constexpr int64_t kTasksPerThread = 16;
-
-#if defined(__x86_64__)
-// Only whole, aligned vectors can bypass the cache.
-void stream(const std::byte* in, int64_t bytes, std::byte* out) {
-  constexpr int64_t kVector = sizeof(__m128i);
-  int64_t at = std::min<int64_t>(bytes, -reinterpret_cast<std::uintptr_t>(out) % kVector);
-  if (at > 0) std::memcpy(out, in, at);
-  for (; at + kVector <= bytes; at += kVector) {
-    _mm_stream_si128(reinterpret_cast<__m128i*>(out + at),
-                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(in + at)));
-  }
-  if (at < bytes) std::memcpy(out + at, in + at, bytes - at);
-}
-void finish_streaming() { _mm_sfence(); }
-#else
-void stream(const std::byte* in, int64_t bytes, std::byte* out) { std::memcpy(out, in, bytes); }
-void finish_streaming() {}
-#endif
 
 // Threads claim tasks one by one. The caller claims them too and waits only for those already
 // begun, so a busy pool, or a caller that is itself on the pool, cannot stall the job.
@@ -46,11 +28,44 @@ struct Job {
   void work() {
     for (int task; (task = claimed++) < tasks;) {
       run(context, task);
-      finish_streaming();
       if (++finished == tasks) finished.notify_one();
     }
   }
 };
+
+// Asks for the start of a row that will be taken soon after row i.
+[[gnu::always_inline]] inline void prefetch_row(const std::byte* rows, auto bytes,
+                                                const int64_t* sources, int64_t i, int64_t count) {
+  const int64_t ahead = i + (bytes <= kCacheLine ? 48 : 16);
+  if (ahead >= count) return;
+  for (int64_t at = 0; at < std::min<int64_t>(bytes, 8 * kCacheLine); at += kCacheLine) {
+    prefetch(rows, sources[ahead] * bytes + at);
+  }
+}
+
+#if defined(__x86_64__)
+constexpr int64_t kBytesBeyondCache = 16 << 20;
+
+// Writes past the cache, which saves reading in lines that are about to be overwritten.
+[[gnu::target("avx2")]] void stream_rows(const std::byte* rows, int64_t bytes,
+                                         const int64_t* sources, int64_t count, std::byte* out) {
+  const int64_t vectors = bytes / sizeof(__m256i);
+  auto* to = reinterpret_cast<__m256i*>(out);
+  for (int64_t i = 0; i < count; ++i, to += vectors) {
+    prefetch_row(rows, bytes, sources, i, count);
+    if (sources[i] < 0) [[unlikely]] {
+      std::memset(to, 0, bytes);
+      continue;
+    }
+    const auto* from = reinterpret_cast<const __m256i_u*>(rows + sources[i] * bytes);
+    for (int64_t j = 0; j < vectors; j += 2) {
+      _mm256_stream_si256(to + j, _mm256_loadu_si256(from + j));
+      _mm256_stream_si256(to + j + 1, _mm256_loadu_si256(from + j + 1));
+    }
+  }
+  _mm_sfence();
+}
+#endif
 
 }  // namespace
 
@@ -61,10 +76,7 @@ int64_t count_tasks(const Call& call, int64_t bytes) {
 
 void run_tasks(const Call& call, int64_t tasks, void (*run)(const void*, int64_t),
                const void* context) {
-  if (tasks == 1) {
-    run(context, 0);
-    return finish_streaming();
-  }
+  if (tasks == 1) return run(context, 0);
   // Shared, since a helper may start after the job is over.
   const std::shared_ptr<Job> job(new Job{run, context, static_cast<int>(tasks)});
   const auto help = [](void* argument) {
@@ -93,31 +105,22 @@ void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t byt
 #endif
 }
 
-void copy_bytes(const void* in, int64_t bytes, void* out, Store store) {
-  if (bytes == 0) return;
-  if (store == Store::kCached) return void(std::memcpy(out, in, bytes));
-  stream(static_cast<const std::byte*>(in), bytes, static_cast<std::byte*>(out));
-}
-
 void take_rows(const std::byte* rows, int64_t row_bytes, const int64_t* sources, int64_t count,
-               std::byte* out, Store store) {
+               std::byte* out, [[maybe_unused]] int64_t output_bytes) {
   if (row_bytes == 0) return;
-  // A cache line that is part streamed and part stored is far slower than either.
-  const bool streams = store == Store::kStreamed && row_bytes % kCacheLine == 0;
-  const int64_t fetched_bytes = std::min(row_bytes, 8 * kCacheLine);
-  const int64_t ahead = std::clamp<int64_t>(64 * kCacheLine / fetched_bytes, 8, 32);
+#if defined(__x86_64__)
+  const bool whole_lines = (reinterpret_cast<std::uintptr_t>(out) | row_bytes) % kCacheLine == 0;
+  if (output_bytes >= kBytesBeyondCache && whole_lines && __builtin_cpu_supports("avx2")) {
+    return stream_rows(rows, row_bytes, sources, count, out);
+  }
+#endif
   with_constant<1, 2, 4, 8, 16, 32>(row_bytes, [=](auto bytes) {
     for (int64_t i = 0; i < count; ++i) {
-      if (bytes > 8 && i + ahead < count && sources[i + ahead] >= 0) {
-        const std::byte* next = rows + sources[i + ahead] * bytes;
-        for (int64_t at = 0; at < fetched_bytes; at += kCacheLine) __builtin_prefetch(next + at);
-      }
-      if (sources[i] < 0) [[unlikely]] {
-        std::memset(out + i * bytes, 0, bytes);
-      } else if (bytes >= kCacheLine && streams) {
-        stream(rows + sources[i] * bytes, bytes, out + i * bytes);
-      } else {
+      prefetch_row(rows, bytes, sources, i, count);
+      if (sources[i] >= 0) [[likely]] {
         std::memcpy(out + i * bytes, rows + sources[i] * bytes, bytes);
+      } else {
+        std::memset(out + i * bytes, 0, bytes);
       }
     }
   });

@@ -17,8 +17,8 @@ void run_tasks(const Call& call, int64_t tasks, void (*run)(const void*, int64_t
 // Calls f(task) for each task in [0, tasks), on several threads. f must not throw.
 template <class F>
 void parallel_tasks(const Call& call, int64_t tasks, const F& f) {
-  run_tasks(call, tasks, [](const void* job, int64_t task) { (*static_cast<const F*>(job))(task); },
-            &f);
+  run_tasks(
+      call, tasks, [](const void* job, int64_t task) { (*static_cast<const F*>(job))(task); }, &f);
 }
 
 // Where a task's share of [0, size) begins.
@@ -30,9 +30,8 @@ inline int64_t share(int64_t size, int64_t tasks, int64_t task) {
 template <class F>
 void parallel_ranges(const Call& call, int64_t size, int64_t bytes_each, const F& f) {
   const int64_t tasks = count_tasks(call, size * bytes_each);
-  parallel_tasks(call, tasks, [&](int64_t task) {
-    f(share(size, tasks, task), share(size, tasks, task + 1));
-  });
+  parallel_tasks(call, tasks,
+                 [&](int64_t task) { f(share(size, tasks, task), share(size, tasks, task + 1)); });
 }
 
 // Runs f, compiled for the widest vectors that this CPU has. Fused multiply-add stays off, so that
@@ -76,30 +75,21 @@ class Scratch {
   std::unique_ptr<T[]> heap_;
 };
 
-// An output too big to stay in the cache is written past it, which saves reading it in first.
-// Streaming is for tasks only: they end with the fence that it needs.
-enum class Store { kCached, kStreamed };
-inline Store store_for(int64_t bytes) { return bytes < 16 << 20 ? Store::kCached : Store::kStreamed; }
-
-void copy_bytes(const void* in, int64_t bytes, void* out, Store store);
-
-// Fills `size` entries of `width` elements, by calls of make(first, count, where_to_write).
-template <class T, class F>
-void write_entries(T* out, int64_t size, int64_t width, Store store, const F& make) {
-  constexpr int64_t kEntries = 32, kWidest = 8;
-  T staged[kEntries * kWidest];
-  const bool stages = store == Store::kStreamed && width <= kWidest;
-  const int64_t step = stages ? kEntries : size;
-  for (int64_t first = 0; first < size; first += step) {
-    const int64_t count = std::min(step, size - first);
-    make(first, count, stages ? staged : out + first * width);
-    if (stages) copy_bytes(staged, count * width * sizeof(T), out + first * width, store);
-  }
+// Asks for the cache line at `base + offset`, which need not be a valid address.
+[[gnu::always_inline]] inline void prefetch(const void* base, uint64_t offset) {
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset));
 }
 
-// out[i] = row number sources[i] of `rows`, or zeros where that is negative.
+// For a sequential pass: the hardware's own prefetching stops at every page boundary.
+[[gnu::always_inline]] inline void prefetch_onward(const void* here) {
+  prefetch(here, 32 * kCacheLine);
+}
+
+// out[i] = row number sources[i] of `rows`, or zeros where that is negative. `out` is part of an
+// output of `output_bytes`.
 void take_rows(const std::byte* rows, int64_t row_bytes, const int64_t* sources, int64_t count,
-               std::byte* out, Store store);
+               std::byte* out, int64_t output_bytes);
 
 // Row number targets[i] of `out` = row i of `rows`, except where that is negative. `row_step` is
 // the distance between the rows read: 0 repeats one row.

@@ -28,7 +28,8 @@ int bit_width(uint64_t value) { return std::bit_width(value); }
 template <class F>
 void for_each_tie(Word* words, int64_t size, int shift, const F& f) {
   for (int64_t i = 1; i < size; ++i) {
-    if ((words[i] ^ words[i - 1]) >> shift) [[likely]] continue;
+    if ((words[i] ^ words[i - 1]) >> shift) [[likely]]
+      continue;
     const int64_t first = i - 1;
     while (i < size && (words[i] ^ words[first]) >> shift == 0) ++i;
     f(words + first, i - first);
@@ -36,13 +37,15 @@ void for_each_tie(Word* words, int64_t size, int shift, const F& f) {
 }
 
 // A stable sort on two digits, from bit `shift` up.
-[[gnu::noinline]] void sort_two_digits(Word* words, Word* spare, int64_t size, int shift, int bits) {
+[[gnu::noinline]] void sort_two_digits(Word* words, Word* spare, int64_t size, int shift,
+                                       int bits) {
   Counter lower[1 << kMostDigitBits], upper[1 << kMostDigitBits];
   const Word mask = low_bits(bits);
   const int upper_shift = shift + bits;
   std::fill_n(lower, mask + 1, 0);
   std::fill_n(upper, mask + 1, 0);
   for (int64_t i = 0; i < size; ++i) {
+    prefetch_onward(words + i);
     ++lower[words[i] >> shift & mask];
     ++upper[words[i] >> upper_shift & mask];
   }
@@ -113,9 +116,6 @@ class Reorder {
  private:
   using Ranges = std::vector<std::pair<I, I>>;  // The lowest and highest coordinate on each axis.
 
-  Store store() const {
-    return count_ < kWordsWorthBuckets ? Store::kCached : store_for(count_ * entry_bytes());
-  }
   int64_t entry_bytes() const { return rank_ * sizeof(I) + value_bytes_; }
   const I* entry(int64_t position) const { return indices_ + position * rank_; }
 
@@ -131,6 +131,7 @@ class Reorder {
   bool in_order(int64_t begin, int64_t end) const {
     bool descends = false;
     for (int64_t i = std::max<int64_t>(begin, 1); i < end; ++i) {
+      prefetch_onward(entry(i));
       descends |= precedes(entry(i), entry(i - 1));
     }
     return !descends;
@@ -143,10 +144,9 @@ class Reorder {
       for (int64_t stop; begin < end && sorted; begin = stop) {
         stop = std::min(begin + kBlock, end);
         if (!in_order(begin, stop)) sorted = false;
-        copy_bytes(entry(begin), (stop - begin) * rank_ * sizeof(I), out_indices_ + begin * rank_,
-                   store());
-        copy_bytes(values_ + begin * value_bytes_, (stop - begin) * value_bytes_,
-                   out_values_ + begin * value_bytes_, store());
+        std::copy(entry(begin), entry(stop), out_indices_ + begin * rank_);
+        std::copy(values_ + begin * value_bytes_, values_ + stop * value_bytes_,
+                  out_values_ + begin * value_bytes_);
       }
     });
     return sorted;
@@ -164,6 +164,7 @@ class Reorder {
       }
       const __int128_t margin = (__int128_t{high} - low) / 128;
       const __int128_t lowest = low < 0 ? std::numeric_limits<I>::min() : 0;
+      if (low >= 0 && low <= high / 8) low = 0;
       // A field that began near the top would wrap around, and seem to hold the lowest numbers.
       found[axis] = {std::clamp<__int128_t>(low - margin, lowest, int64_t{1} << 62),
                      std::min<__int128_t>(high + margin, std::numeric_limits<I>::max())};
@@ -218,6 +219,8 @@ class Reorder {
     const Field* __restrict fields = fields_.get();
     Word lost = 0;
     for (int64_t i = begin; i < end; ++i) {
+      prefetch_onward(entry(i));
+      prefetch_onward(words + i);
       Word word = i;
       for (int64_t axis = 0; axis < rank_; ++axis) {
         const Field& field = fields[axis];
@@ -234,6 +237,7 @@ class Reorder {
   void unpack(const Word* __restrict words, int64_t size, I* __restrict out) const {
     const Field* __restrict fields = fields_.get();
     for (int64_t i = 0; i < size; ++i) {
+      prefetch_onward(out + i * rank_);
       for (int64_t axis = 0; axis < rank_; ++axis) {
         const Field& field = fields[axis];
         out[i * rank_ + axis] = static_cast<I>((words[i] >> field.shift & field.mask) + field.low);
@@ -244,8 +248,8 @@ class Reorder {
   // Deals the words into buckets by their leading bits, then sorts each bucket on its own. Gives up
   // if the fields were laid out as exact, and prove too small.
   bool sort_in_buckets(Word* words, Word* dealt) const {
-    const int bits = std::min(
-        {bit_width(count_) - kBucketBits, kMostDigitBits, used_bits_ - position_bits_});
+    const int bits =
+        std::min({bit_width(count_) - kBucketBits, kMostDigitBits, used_bits_ - position_bits_});
     const int shift = used_bits_ - bits;
     const int64_t buckets = int64_t{1} << bits, tasks = count_tasks(call_, count_ * entry_bytes());
     std::vector<Counter> cursors(tasks * buckets), starts(buckets + 1);
@@ -279,7 +283,12 @@ class Reorder {
   }
 
   static void deal(const Word* word, const Word* end, int shift, Counter* cursors, Word* dealt) {
-    for (; word < end; ++word) dealt[cursors[*word >> shift]++] = *word;
+    for (; word < end; ++word) {
+      Word* place = dealt + cursors[*word >> shift]++;
+      *place = *word;
+      prefetch(place, kCacheLine);
+      prefetch_onward(word);
+    }
   }
 
   // Sorts words that agree from bit `high` up, and writes their entries from position `start` on.
@@ -299,15 +308,13 @@ class Reorder {
       const int64_t count = std::min(kBlock, size - done);
       for (int64_t i = 0; i < count; ++i) sources[i] = words[done + i] & position_mask;
       take_rows(values_, value_bytes_, sources, count, out_values_ + (start + done) * value_bytes_,
-                store());
+                count_ * value_bytes_);
       I* out = out_indices_ + (start + done) * rank_;
       if (exact_) {
-        write_entries(out, count, rank_, store(), [&](int64_t first, int64_t some, I* block) {
-          unpack(words + done + first, some, block);
-        });
+        unpack(words + done, count, out);
       } else {
         take_rows(reinterpret_cast<const std::byte*>(indices_), rank_ * sizeof(I), sources, count,
-                  reinterpret_cast<std::byte*>(out), store());
+                  reinterpret_cast<std::byte*>(out), count_ * rank_ * sizeof(I));
       }
     }
   }
@@ -330,9 +337,8 @@ class Reorder {
 void sparse_reorder(const Call& call) {
   const Array indices = call.operand(0);
   with_index_type(indices, [&]<class I>(I) {
-    with_constant<2, 3>(indices.dim(1), [&]<class Rank>(Rank rank) {
-      Reorder<I, Rank>(call, rank).run();
-    });
+    with_constant<2, 3>(indices.dim(1),
+                        [&]<class Rank>(Rank rank) { Reorder<I, Rank>(call, rank).run(); });
   });
 }
 

@@ -19,7 +19,8 @@ struct Divisor {
     return {value, static_cast<uint64_t>((scaled + value - 1) / value), shift};
   }
   int64_t divide(int64_t dividend) const {
-    if (dividend < 0) [[unlikely]] return dividend / value;
+    if (dividend < 0) [[unlikely]]
+      return dividend / value;
     const uint64_t doubled = static_cast<uint64_t>(dividend) << 1;
     return static_cast<uint64_t>(__uint128_t{reciprocal} * doubled >> 64) >> shift;
   }
@@ -60,6 +61,8 @@ template <class I>
 void move_entries(const I* __restrict in, auto rank, const I* __restrict shape, I* __restrict out,
                   auto new_rank, const Divisor* __restrict new_shape, int64_t count) {
   for (int64_t i = 0; i < count; ++i, in += rank, out += new_rank) {
+    prefetch_onward(in);
+    prefetch_onward(out);
     std::make_unsigned_t<I> wrapping = 0;
     for (int64_t axis = 0; axis < rank; ++axis) wrapping = wrapping * shape[axis] + in[axis];
     int64_t flat = static_cast<I>(wrapping);
@@ -101,16 +104,13 @@ void reshape(const Call& call) {
   for (int64_t axis = 1; axis < new_rank && !unchanged; ++axis) {
     divisors[axis] = Divisor::of(new_shape[axis]);
   }
-  const Store store = store_for(count * new_rank * sizeof(I));
   parallel_ranges(call, count, (rank + new_rank) * sizeof(I), [&](int64_t begin, int64_t end) {
     const I* from = in + begin * rank;
     I* to = out + begin * new_rank;
-    if (unchanged) return copy_bytes(from, (end - begin) * rank * sizeof(I), to, store);
-    write_entries(to, end - begin, new_rank, store, [&](int64_t first, int64_t size, I* block) {
-      with_constant<2, 3>(rank, [&](auto rank) {
-        with_constant<1, 2, 3>(new_rank, [&](auto new_rank) {
-          move_entries(from + first * rank, rank, shape.data(), block, new_rank, divisors.get(), size);
-        });
+    if (unchanged) return void(std::copy_n(from, (end - begin) * rank, to));
+    with_constant<2, 3>(rank, [&](auto rank) {
+      with_constant<1, 2, 3>(new_rank, [&](auto new_rank) {
+        move_entries(from, rank, shape.data(), to, new_rank, divisors.get(), end - begin);
       });
     });
   });
