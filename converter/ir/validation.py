@@ -2,8 +2,8 @@
 
 from converter.errors import ModelError
 from converter.ir.builder import OPS
-from converter.ir.graph import Graph, Node, Value
-from converter.ir.types import DTYPES, TensorType, fits
+from converter.ir.graph import Graph, NeedsStatic, Node, Value
+from converter.ir.types import BOOL, DTYPES, TensorType, fits
 
 
 def validate(graph: Graph) -> None:
@@ -45,11 +45,16 @@ def _check_types(node: Node) -> None:
             raise ModelError(f"{node.source}: its operands do not fit its subgraph")
     try:
         inferred = OPS[node.op].infer(*node.inputs, **node.attrs)
-    except TypeError as error:
-        raise ModelError(f"{node.source}: bad operands or attributes: {error}") from None
+    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, NeedsStatic) as e:
+        # A graph read from a file may give an op anything at all.
+        raise ModelError(f"{node.source}: bad operands or attributes: {e}") from None
     expected = [inferred] if isinstance(inferred, TensorType) else list(inferred)
     if not _agree([output.type for output in node.outputs], expected):
         raise ModelError(f"{node.source}: {node.op} does not give the stated result types")
+    if node.op == "while":
+        tested, updated = (node.attrs[key].outputs for key in ("condition", "body"))
+        if [x.dtype for x in tested] != [BOOL] or not _agree([x.type for x in updated], expected):
+            raise ModelError(f"{node.source}: its condition or its body gives the wrong types")
 
 
 def _agree(stated: list[TensorType], expected: list[TensorType]) -> bool:

@@ -52,7 +52,11 @@ def _check_broadcast(operands: tuple[Array, ...]) -> None:
 
 
 def _row(name: str, function: Callable[..., Any], kinds: str, result: np.dtype | None = None) -> Op:
+    arity = function.nin if isinstance(function, np.ufunc) else function.__code__.co_argcount
+
     def infer(*operands: Value) -> TensorType:
+        if len(operands) != arity:  # NumPy would write its result into one too many
+            raise ModelError(f"{name} is given {len(operands)} operands, not {arity}")
         dtype = shared_dtype(name, *operands, kinds=kinds)
         shape = broadcast_shapes(*(operand.shape for operand in operands))
         return TensorType(dtype if result is None else result, shape)

@@ -8,7 +8,7 @@ import numpy as np
 from converter import limits
 from converter.errors import InputError, ModelError
 from converter.ir.builder import ALL, FIRST, core_op
-from converter.ir.graph import Value
+from converter.ir.graph import MAX_RANK, Value
 from converter.ir.ops.elementwise import shared_dtype
 from converter.ir.types import (
     INT64,
@@ -36,6 +36,8 @@ def axis_of(array: Array, axis: int, extra: int = 0) -> int:
 def sizes_of(operand: Value) -> Shape:
     """An operand that gives a shape. Negative sizes are left for the evaluator to refuse."""
     shared_dtype("a size", operand, kinds="i")
+    if operand.data is not None and operand.data.size > 4 * MAX_RANK:
+        raise ModelError(f"a tensor of type {operand.type} is too large to give a shape")
     known = operand.known_elements()
     return None if known is None else tuple(None if (d or 0) < 0 else d for d in known)
 

@@ -8,7 +8,7 @@ import numpy as np
 from converter import limits
 from converter.errors import InputError, ModelError
 from converter.ir.builder import core_op
-from converter.ir.graph import Value
+from converter.ir.graph import MAX_RANK, Value
 from converter.ir.ops.elementwise import shared_dtype
 from converter.ir.ops.indexing import flat_positions, resolve_indices
 from converter.ir.ops.reductions import accumulator
@@ -126,6 +126,8 @@ def sparse_to_dense(
     """Indices must be in range, and if `ordered`, strictly increasing. Else the last one wins."""
     _require_int64(indices, shape)
     dims, rank = sizes_of(shape), indices.dim(1)
+    if (rank or 0) > MAX_RANK:
+        raise ModelError(f"a sparse tensor of rank {rank} cannot be made dense")
     dtype = shared_dtype("sparse_to_dense", values, default)
     return TensorType(dtype, (None,) * rank if dims is None and rank is not None else dims)
 
