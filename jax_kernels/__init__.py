@@ -8,11 +8,15 @@ program's dtypes, and cannot raise on a bad value: it stays in bounds, gives the
 docstring states, and reports the error if the program is wrapped in `checkify.checkify`.
 """
 
+from jax_kernels.containers import CSRMatrix, RowSparseTensor, SparseTensor
 from jax_kernels.coo import sparse_reorder, sparse_reshape
 from jax_kernels.gather import gather_nd
 from jax_kernels.products import embedding_bag, sparse_dense_matmul
 
 __all__ = [
+    "CSRMatrix",
+    "RowSparseTensor",
+    "SparseTensor",
     "embedding_bag",
     "gather_nd",
     "sparse_dense_matmul",

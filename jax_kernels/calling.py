@@ -58,7 +58,7 @@ def _prepared(operands: Sequence[Any]) -> Iterator[list[Any]]:
     """The operands as arrays, inside the scope in which to call the kernel on them."""
     arrays = list(map(as_array, operands))
     if any(map(is_traced, arrays)):
-        yield list(map(_narrowed, arrays))
+        yield list(map(narrowed, arrays))
         return
     # Evaluate now even inside a caller's jit, so that errors can be raised.
     with jax.core.eval_context():
@@ -128,7 +128,7 @@ def _fits(array: np.ndarray, dtype: np.dtype) -> bool:
     return bool(np.iinfo(dtype).min <= array.min() and array.max() <= np.iinfo(dtype).max)
 
 
-def _narrowed(array: Any) -> Any:
+def narrowed(array: Any) -> Any:
     """A concrete array as the caller's 32-bit program will hold it. JAX would wrap silently."""
     if is_traced(array) or not _is_wide(array):
         return array
