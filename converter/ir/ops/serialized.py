@@ -4,7 +4,7 @@ import numpy as np
 
 from converter.errors import ModelError
 from converter.ir.builder import core_op
-from converter.ir.graph import Value
+from converter.ir.graph import MAX_RANK, Value
 from converter.ir.ops.elementwise import shared_dtype
 from converter.ir.types import DTYPES, INT64, STRING, TensorType
 
@@ -21,7 +21,7 @@ def encode_tensors(x: Value, splits: Value) -> TensorType:
 def decode_tensors(messages: Value, *, dtype: np.dtype, rank: int) -> tuple[TensorType, TensorType]:
     """The tensors in a vector of messages, joined on their first axis, and the splits between."""
     shared_dtype("decode_tensors", messages, kinds="s")
-    if dtype not in DTYPES.values() or rank < 1:
+    if dtype not in DTYPES.values() or not 1 <= rank <= MAX_RANK:
         raise ModelError(f"cannot decode tensors of type {dtype} and rank {rank}")
     count = messages.dim(0)
     splits = TensorType(INT64, (None if count is None else count + 1,))
