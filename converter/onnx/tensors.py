@@ -27,6 +27,9 @@ DTYPES: dict[int, np.dtype] = {
 }
 
 
+_CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+
 def type_name(code: int) -> str:
     return _NAMES.get(code, f"number {code}")
 
@@ -38,7 +41,9 @@ def dtype_of(code: int) -> np.dtype:
 
 
 def code_of(dtype: np.dtype) -> int:
-    return next(code for code, known in DTYPES.items() if known == dtype)
+    if dtype not in _CODES:
+        raise ModelError(f"tensors of type {dtype} are not supported")
+    return _CODES[dtype]
 
 
 @dataclass(frozen=True)

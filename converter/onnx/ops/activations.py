@@ -5,6 +5,7 @@ import math
 from converter import ir
 from converter.ir import Value
 from converter.onnx.operands import along, require_choice, to_matrix, wide
+from converter.onnx.ops.reductions import log_sum_exp_parts
 from converter.onnx.registry import lowers
 from converter.onnx.scope import Site
 
@@ -72,10 +73,20 @@ def gelu(x: Value, *, approximate: str = "none") -> Value:
     return ir.cast(y * 0.5 * (gate + 1), x.dtype)
 
 
+def _narrow_softmax(x: Value, axis: int) -> Value:
+    """Each step rounds to 16 bits, as the standard's body has it. Scaled, the sum cannot overflow."""
+    terms = wide(ir.exp(x - ir.reduce_max(x, axis, True)))
+    total = wide(ir.cast(ir.reduce_sum(terms, axis, True) * 2.0**-14, x.dtype)) * 2.0**14
+    return ir.cast(terms / total, x.dtype)
+
+
 @lowers("Softmax", "LogSoftmax", "Hardmax", since=13)
 def softmax(site: Site, x: Value, *, axis: int = -1) -> Value:
-    if site.node.op != "Hardmax":
-        return ir.softmax(x, axis=axis, log=site.node.op == "LogSoftmax")
+    if site.node.op == "LogSoftmax":
+        highest, rest = log_sum_exp_parts(wide(x), [axis])
+        return ir.cast(wide(x) - highest - rest, x.dtype)
+    if site.node.op == "Softmax":
+        return ir.softmax(x, axis=axis) if x.dtype.itemsize > 2 else _narrow_softmax(x, axis)
     winner = ir.expand_dims(ir.arg_reduce(x, kind="max", axis=axis), axes=(axis,))
     return ir.cast(ir.equal(along(ir.iota(ir.dim(x, axis)), axis, x.rank), winner), x.dtype)
 

@@ -30,7 +30,6 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "Expm1": ir.expm1,
     "Floor": ir.floor,
     "IsNaN": ir.is_nan,
-    "Log": ir.log,
     "Log1p": ir.log1p,
     "Neg": ir.negative,
     "Not": ir.not_,

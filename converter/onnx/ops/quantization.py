@@ -73,7 +73,7 @@ def dequantize(
 @lowers("DynamicQuantizeLinear")
 def quantize_by_range(x: Value) -> list[Value]:
     low, high = ir.minimum(ir.reduce_min(x), 0), ir.maximum(ir.reduce_max(x), 0)
-    scale = ir.select(ir.equal(low, high), 1, high - low) / 255
+    scale = ir.select(ir.equal(low, high), 1, (high - low) / 255)
     zero = _saturate(-low / scale, None, np.dtype(np.uint8))
     return [quantize(x, scale, zero), scale, zero]
 

@@ -7,6 +7,7 @@ from converter.ir import Value
 from converter.onnx.operands import integers, wide
 from converter.onnx.registry import lowers
 from converter.onnx.scope import Site
+from converter.passes.rewriting import made_by
 
 Axes = Sequence[int] | None
 Reduction = Callable[[Value, Axes, bool], Value]
@@ -20,12 +21,32 @@ def _in_floats(reduction: Reduction) -> Reduction:
     return apply
 
 
-def _log_sum_exp(x: Value, axes: Axes, keepdims: bool) -> Value:
-    def shift(keepdims: bool) -> Value:
-        highest = ir.reduce_max(x, axes, keepdims)
-        return ir.select(ir.is_inf(highest), 0, highest)
+def log_sum_exp_parts(x: Value, axes: Axes) -> tuple[Value, Value]:
+    """The largest element, and what the others add to it. The reduced axes are kept.
 
-    return ir.log(ir.reduce_sum(ir.exp(x - shift(True)), axes, keepdims)) + shift(keepdims)
+    The largest term is 1, and is left to log1p, or a sum such as 1 + 1e-8 would lose the rest.
+    """
+    highest = ir.reduce_max(x, axes, True)
+    is_top = ir.equal(x, highest)
+    others = ir.select(is_top, 0, ir.exp(ir.select(is_top, 0, x - highest)))
+    ties = ir.reduce_sum(ir.cast(is_top, x.dtype), axes, True) - 1
+    return highest, ir.log1p(ir.reduce_sum(others, axes, True) + ties)
+
+
+def _log_sum_exp(x: Value, axes: Axes, keepdims: bool) -> Value:
+    total = ir.add(*log_sum_exp_parts(x, axes))
+    return total if keepdims else ir.squeeze(total, axes=axes)
+
+
+@lowers("Log")
+def log(x: Value) -> Value:
+    """Exporters spell log-softmax as Exp, ReduceSum and Log, which rounds small results to 0."""
+    total = made_by(x, "reduce")
+    terms = made_by(total.inputs[0], "exp") if total and total.attrs["kind"] == "sum" else None
+    if total is None or terms is None:
+        return ir.log(x)
+    axes, keepdims = total.attrs["axes"], total.attrs["keepdims"]
+    return _REDUCTIONS["ReduceLogSumExp"](terms.inputs[0], axes, keepdims)
 
 
 _REDUCTIONS: dict[str, Reduction] = {

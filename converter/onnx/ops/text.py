@@ -23,13 +23,20 @@ def regex_full_match(x: Value, *, pattern: bytes = b"") -> Value:
 
 @lowers("StringSplit")
 def split(x: Value, *, delimiter: bytes = b"", maxsplit: int = -1) -> list[Value]:
+    if maxsplit == 0:
+        raise Unsupported("maxsplit 0")
     flat = ir.flatten(x)
-    indices, tokens, sizes = ir.text.split_at_separator(
+    flat = flat if delimiter else ir.text.string_transform(flat, function="strip")
+    indices, tokens, _ = ir.text.split_at_separator(
         flat, separator=delimiter, max_splits=maxsplit
     )
-    rows = ir.sparse_to_dense(indices, tokens, b"", ir.vector(ir.size(x), sizes[1]))
+    if not delimiter:  # the core op gives an empty rest after the last split that is allowed
+        kept = ir.nonzero_positions(ir.not_equal(tokens, b""))
+        indices, tokens = ir.gather(indices, kept), ir.gather(tokens, kept)
     counts = ir.segment_sizes(indices[:, 0], ir.size(x))
-    return [ir.reshape(rows, ir.vector(ir.shape(x), sizes[1])), ir.reshape(counts, ir.shape(x))]
+    width = ir.maximum(ir.reduce_max(counts), 0)
+    rows = ir.sparse_to_dense(indices, tokens, b"", ir.vector(ir.size(x), width))
+    return [ir.reshape(rows, ir.vector(ir.shape(x), width)), ir.reshape(counts, ir.shape(x))]
 
 
 @lowers("StringNormalizer")

@@ -7,6 +7,7 @@ from typing import Any
 from converter import ir
 from converter.errors import ModelError
 from converter.ir import Value
+from converter.lowering import Unsupported
 from converter.onnx.operands import along, known, pad_or_crop, positions, require_choice, wide
 from converter.onnx.registry import lowers
 from converter.onnx.scope import Site
@@ -189,6 +190,13 @@ def average_pool(site: Site, x: Value, *, ceil_mode: int = 0, count_include_pad:
     window = Window.of(site)
     y = window.channels_last(wide(x))
     asked, pads = _pool_pads(window, y, ceil_mode)
+    if count_include_pad and pads is not asked and max(window.dilations) > 1:
+        overhangs = (known(a[1] - b[1]) != 0 for a, b in zip(pads, asked, strict=True))
+        if any(overhangs):
+            raise Unsupported(
+                "count_include_pad with dilations and ceil_mode: the standard's tests and "
+                "onnxruntime disagree on whether a last window's overhang counts"
+            )
     counted = asked if count_include_pad else [(ir.constant(0), ir.constant(0))] * window.rank
     uncounted = [(a - c, b - d) for (a, b), (c, d) in zip(pads, counted, strict=True)]
     counts: Any = ir.product(window.sizes)
