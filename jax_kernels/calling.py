@@ -92,10 +92,16 @@ def as_array(value: Any) -> Array | np.ndarray:
 
 
 def as_indices(value: Any) -> Array | np.ndarray:
-    """Like `as_array`, but an empty list holds integers."""
-    if not hasattr(value, "dtype") and not jax.tree.leaves(value):
-        return as_array(value).astype(np.int32)
-    return as_array(value)
+    """Like `as_array`, but an empty list holds integers, and unsigned ones become signed."""
+    array = as_array(value)
+    if array.size == 0 and not hasattr(value, "dtype"):
+        return array.astype(np.int32)
+    if array.dtype.kind == "u" and not is_traced(array):
+        array = np.asarray(array)
+        for signed in map(np.dtype, (np.int32, np.int64)):
+            if signed.itemsize >= array.itemsize and _fits(array, signed):
+                return array.astype(signed)
+    return array
 
 
 def static_int(name: str, value: Any) -> int:

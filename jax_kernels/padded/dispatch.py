@@ -75,12 +75,13 @@ def _portable_jvp(portable: Form, _on_cpu: Form, primals: Any, tangents: Any) ->
     # Operands that do not vary stay out: a zero tangent against an infinity would give NaN.
     varying = {
         place: tangent
-        for place, tangent in enumerate(tree.flatten_up_to(tangents[0]))
+        for place, tangent in enumerate(jax.tree.leaves(tangents[0]))
         if not isinstance(tangent, SymbolicZero)
     }
 
     def of_varying(values: dict[int, Array]) -> Any:
-        return portable(*tree.unflatten(values.get(i, leaf) for i, leaf in enumerate(leaves)))
+        merged = [values.get(place, leaf) for place, leaf in enumerate(leaves)]
+        return portable(*jax.tree.unflatten(tree, merged))
 
     return jax.jvp(of_varying, ({place: leaves[place] for place in varying},), (varying,))
 

@@ -78,8 +78,8 @@ def _portable(
     fillers_so_far = jnp.cumsum(empty, dtype=widest_int())
 
     filler_slots = jnp.where(empty, jnp.cumsum(entries) + fillers_so_far - 1, room)
-    new_rows = jnp.zeros(room, indices.dtype).at[filler_slots]
-    new_rows = new_rows.set(jnp.arange(capacity, dtype=indices.dtype), mode="drop")
+    row_numbers = jnp.arange(capacity, dtype=indices.dtype)
+    new_rows = jnp.zeros(room, indices.dtype).at[filler_slots].set(row_numbers, mode="drop")
     new_indices = jnp.pad(new_rows[:, None], ((0, 0), (0, rank - 1)))
     new_values = jnp.broadcast_to(default, room)
     total = jnp.sum(entries + empty)

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jax_kernels.padded import dispatch
 from jax_kernels.padded.operands import (
     Count,
+    Length,
     clamp,
     index_array,
     length,
@@ -111,7 +112,7 @@ def to_dense(
 
 def _locations(
     shape: tuple[int, ...], indices: ArrayLike, count: Count, limits: Sequence[Count] | None
-) -> tuple[Array, ArrayLike, tuple[ArrayLike, ...]]:
+) -> tuple[Array, Length, tuple[Length, ...]]:
     indices = index_array("indices", indices, 2)
     size, depth = indices.shape
     require(depth <= len(shape), f"indices have {depth} coordinates but the rank is {len(shape)}")

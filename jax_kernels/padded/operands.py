@@ -10,7 +10,8 @@ from jax.typing import ArrayLike
 
 from converter.errors import InputError
 
-Count = int | np.integer | Array | None
+Length = np.integer | Array
+Count = Length | int | None
 
 
 def widest_int() -> np.dtype:
@@ -46,7 +47,7 @@ def index_array(name: str, array: ArrayLike, rank: int) -> Array:
     return array.astype(np.promote_types(array.dtype, np.int32))
 
 
-def length(count: Count, capacity: int) -> ArrayLike:
+def length(count: Count, capacity: int) -> Length:
     """A valid length as an integer scalar. It is not clamped yet: that would cost an op."""
     if count is None:
         return widest_int().type(capacity)
@@ -55,7 +56,7 @@ def length(count: Count, capacity: int) -> ArrayLike:
     return index_array("a count", count, 0)
 
 
-def lengths(limits: Sequence[Count] | None, capacities: Sequence[int]) -> tuple[ArrayLike, ...]:
+def lengths(limits: Sequence[Count] | None, capacities: Sequence[int]) -> tuple[Length, ...]:
     limits = [None] * len(capacities) if limits is None else limits
     require(len(limits) == len(capacities), f"need {len(capacities)} limits, not {len(limits)}")
     return tuple(map(length, limits, capacities))

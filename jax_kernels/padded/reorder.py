@@ -58,7 +58,7 @@ def sorting_order(keys: Array, valid: Array) -> Array:
     word = jnp.dtype(f"uint{8 * widest_int().itemsize}")
     word_bits, position_bits = 8 * word.itemsize, (size - 1).bit_length()
 
-    packed, total_bits = (~valid).astype(word), 1 + position_bits
+    packed, total_bits = (~valid).astype(word), jnp.array(1 + position_bits, word)
     for column in jnp.unstack(keys, axis=1):
         low, high = (bound.astype(word) for bound in _range(column, valid))
         bits = word_bits - lax.clz(high - low)

@@ -50,6 +50,13 @@ def test_a_32_bit_trace_does_not_narrow_an_index():
         jax.jit(lambda params: jk.gather_nd(params, np.array([[2**32, 0]])))(P)
 
 
+def test_unsigned_indices_are_taken_where_they_fit():
+    indices, _ = jk.sparse_reorder(np.uint32([[2**32 - 1], [1]]), [0, 0], [2**32])
+    assert indices.tolist() == [[1], [2**32 - 1]]
+    with pytest.raises(InputError, match="fit int64, not uint64"):
+        jk.sparse_reorder(np.uint64([[2**63], [1]]), [0, 0], [1])
+
+
 def test_sizes_must_be_static():
     with pytest.raises(InputError, match="num_rows must be known when tracing"):
         jax.jit(jk.embedding_bag)(P, BAD[0], BAD[0], 2)

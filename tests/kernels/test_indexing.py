@@ -1,5 +1,6 @@
 """GatherNd, ScatterNd and SparseToDense."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -136,6 +137,14 @@ def test_scatter_with_padding(kernels, x64, reduction, policy, depth, dtype, cap
         )
         same(out, expected[0])
         assert status.tolist() == expected[1]
+
+
+def test_scattering_an_array_into_itself(kernels):
+    def reverse(x):
+        x = x + 1  # A temporary, which XLA is free to update in place.
+        return padded.scatter_nd(x, np.arange(5)[::-1, None], x)[0]
+
+    same(jax.jit(reverse)(np.arange(5)), [5, 4, 3, 2, 1])
 
 
 @pytest.mark.parametrize(
