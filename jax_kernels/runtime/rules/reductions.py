@@ -111,7 +111,8 @@ def search_sorted(trace: Trace, ordered: Tensor, queries: Tensor, *, side: str) 
         return jnp.take(table, position, mode="clip")
 
     found = lax.full(data.shape, 0, np.int64)
-    if capacity <= _FEW_BOUNDARIES:
+    # Not for row ids: sizes come of those, and XLA copies unrolled code into each user of a size.
+    if capacity <= _FEW_BOUNDARIES and not ordered.padded_axes:
         for i in range(capacity):
             boundary = table[:, i : i + 1] if ordered.rank == 2 else table[i]
             found += jnp.logical_and(precedes(boundary, data), i < length)
