@@ -14,6 +14,7 @@ from converter.ir import Module, Spec, Value
 from converter.ir.interpreter import Binder
 from converter.lowering import Known, Lowering, Refused, declare_inputs
 from converter.tf.files import Sparse, Tensor, TfModel
+from converter.tf.files.types import UNKNOWN_TYPE
 from converter.tf.frames import Frame, Ref, Session, run
 from converter.tf.handles import Resource
 from converter.tf.registry import LOWERINGS
@@ -21,6 +22,7 @@ from converter.tf.registry import LOWERINGS
 _TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
 # Up to this GraphDef version, a placeholder of unknown shape was written as a scalar.
 _LAST_AMBIGUOUS_SCALAR = 21
+_UNTYPED = np.dtype("void")  # an output of a bare GraphDef, until it has been lowered
 
 
 class TfFrontEnd:
@@ -113,6 +115,8 @@ class TfFrontEnd:
 
 def _spec(name: str, entry: Tensor | Sparse) -> Spec:
     dtype = entry.values.dtype if isinstance(entry, Sparse) else entry.dtype
+    if dtype is UNKNOWN_TYPE:
+        return Spec(_UNTYPED, None)
     if not isinstance(dtype, np.dtype) or dtype not in ir.DTYPES.values():
         raise ModelError(f"'{name}' has type {dtype.name}, which is not supported")
     if isinstance(entry, Sparse):
@@ -129,10 +133,10 @@ def _refs(entries: Mapping[str, Tensor | Sparse]) -> list[Ref]:
 
 
 def _refined(specs: dict[str, Spec], results: Sequence[Any]) -> dict[str, Spec]:
-    """The outputs, with the shapes that lowering found where the file gave none."""
+    """The outputs, with the types that lowering found where the file gave none."""
     values = dict(zip(ir.part_names(specs), results, strict=True))
     return {
-        name: dataclasses.replace(spec, shape=values[name].shape)
+        name: dataclasses.replace(spec, dtype=values[name].dtype, shape=values[name].shape)
         if spec.shape is None and not spec.sparse
         else spec
         for name, spec in specs.items()
