@@ -7,6 +7,7 @@ from typing import Any
 from converter import ir
 from converter.ir import Value
 from converter.lowering import Refused
+from converter.passes.rewriting import made_by
 from converter.tf.files import TfNode
 from converter.tf.frames import Frame, Task
 from converter.tf.handles import Handle, flatten, interchangeable, is_same, unflatten
@@ -51,6 +52,12 @@ def repeat(condition: Condition, body: Body, initial: Sequence[Any]) -> list[Any
     return final
 
 
+def _element_sizes(items: Value) -> Value:
+    while written := made_by(items, "scatter_nd"):  # so that the probe need not write
+        items = written.inputs[0]
+    return ir.shape(items)[1:]
+
+
 class _Restart(Exception):
     """Lowering the body has shown that the loop's state must be laid out otherwise."""
 
@@ -89,17 +96,24 @@ class _Loop:
         if dynamic:
             # Tensors leave the branch rather than their sizes, so that the sizes keep their bounds.
             with probe.active():
-                taken = [ir.zeros(ir.shape(lists[i].items)[1:], ir.BOOL) for i in dynamic]
+                taken = [ir.zeros(_element_sizes(lists[i].items), ir.BOOL) for i in dynamic]
             with ir.current().nested().active() as skipped:
-                empty = [
-                    ir.zeros([d or 0 for d in lists[i].element or ()], ir.BOOL) for i in dynamic
-                ]
+                empty = [ir.zeros(self._likely(lists[i].element), ir.BOOL) for i in dynamic]
             samples = ir.join_branches(first, (probe, taken), (skipped, empty))
             sizes.update(zip(dynamic, map(ir.shape, samples), strict=True))
         before = {i: self.state[i].shaped for i in lists}
         for i, element in sizes.items():
             self.state[i] = self.state[i].shaped_as(element)
         return before
+
+    def _likely(self, element: ir.Shape) -> Any:
+        """If no turn runs, any sizes will do. The likeliest spare the runtime a choice of two."""
+        for variable in self.state:
+            if isinstance(variable, Value) and variable.shape == element:
+                return ir.shape(variable)
+            if isinstance(variable, TensorList) and variable.element == element:
+                return _element_sizes(variable.items)
+        return [dim or 0 for dim in element or ()]
 
     def note_changes(self, given: Sequence[Any], results: Sequence[Any]) -> bool:
         """Carry the tensors that a turn changed. Gives whether any of them is news."""
