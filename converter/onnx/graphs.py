@@ -136,6 +136,7 @@ class OnnxModel:
     opsets: Opsets
     functions: dict[tuple[str, str], Function]  # by op and overload
     ir_version: int
+    metadata: dict[str, str]
 
 
 def read_model(source: Path | onnx.ModelProto) -> OnnxModel:
@@ -150,7 +151,11 @@ def read_model(source: Path | onnx.ModelProto) -> OnnxModel:
         (_op(f.domain, f.name), _text(f.overload)): reader.function(f) for f in proto.functions
     }
     model = OnnxModel(
-        reader.graph(proto.graph), _opsets(proto.opset_import), functions, proto.ir_version
+        reader.graph(proto.graph),
+        _opsets(proto.opset_import),
+        functions,
+        proto.ir_version,
+        {entry.key: entry.value for entry in proto.metadata_props},
     )
     _check_calls(model)
     return model

@@ -14,7 +14,7 @@ from converter.errors import ModelError
 from converter.ir import Module, Source, Spec, Value
 from converter.ir.graph import MAX_RANK, SPARSE_PARTS
 from converter.lowering import Known, Lowering, NeedsInputs, Refused, declare_inputs
-from converter.onnx import registry, standard
+from converter.onnx import interface, registry, standard
 from converter.onnx.graphs import read_model
 from converter.onnx.scope import Scope, Session, TooLarge, dense
 from converter.onnx.tensors import DTYPES, Sparse, Unreadable, type_name
@@ -53,18 +53,20 @@ class OnnxFrontEnd:
             if not name or not (name in made or name in graph.stored or name in graph.inputs):
                 raise ModelError(f"the model has no tensor named {name!r}")
         used = {*names, *(name for node in self._nodes for name in node.uses())}
-        self.inputs = {k: v for k, v in self._input_specs().items() if outputs is None or k in used}
+        self._flat = {k: v for k, v in self._input_specs().items() if outputs is None or k in used}
+        self.inputs = self._restored(self._flat, "inputs")
         self._declared = {k: _spec(k, graph.types[k]) if k in graph.types else None for k in names}
-        self.outputs = {k: spec for k, spec in self._declared.items() if spec is not None}
-        if len(self.outputs) < len(names):
+        typed = {k: spec for k, spec in self._declared.items() if spec is not None}
+        self.outputs = self._restored(typed, "outputs")
+        if len(typed) < len(names):
             self.outputs = self._lowered_outputs()
 
     def lower(self, known: Known) -> Module:
         scope = Scope(Session(self.model, self._custom), self.model.opsets)
         with ir.Builder().active() as builder:
-            values, open_inputs = declare_inputs(self.inputs, known)
+            values, open_inputs = declare_inputs(self._flat, known)
             scope.values.update(self.model.graph.stored)
-            for name, spec in self.inputs.items():
+            for name, spec in self._flat.items():
                 parts = (values[f"{name}/{part}"] for part in SPARSE_PARTS)
                 scope.values[name] = Sparse(*parts) if spec.sparse else values[name]
             try:
@@ -81,7 +83,10 @@ class OnnxFrontEnd:
                 builder.source = Source(name, "output")
                 outputs[name], output_parts = _output(name, self._declared[name], result)
                 flat += output_parts
-        return Module(builder.finish(flat), self.inputs, outputs)
+        return Module(builder.finish(flat), self.inputs, self._restored(outputs, "outputs"))
+
+    def _restored(self, specs: dict[str, Spec], role: str) -> dict[str, Spec]:
+        return interface.restore(specs, self.model.metadata.get(interface.METADATA_KEY), role)
 
     def _input_specs(self) -> dict[str, Spec]:
         graph = self.model.graph
@@ -125,6 +130,9 @@ def supported_ops() -> list[str]:
 
 
 def _spec(name: str, proto: onnx.TypeProto) -> Spec:
+    held = proto.optional_type.elem_type
+    if held.HasField("tensor_type") and not held.tensor_type.HasField("shape"):
+        proto = held  # the only way for a valid model to declare a tensor of unknown rank
     kind = proto.WhichOneof("value")
     if kind is None:
         raise ModelError(f"{name!r} has no type")

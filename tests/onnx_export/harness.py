@@ -55,25 +55,17 @@ class Case:
 
     def __init__(self, function, arrays, knowing):
         arrays = [np.asarray(array) for array in arrays]
-        # onnxruntime takes no bfloat16 from NumPy, and ONNX no input or output of unknown rank.
+        # onnxruntime takes no bfloat16 from NumPy.
         self.feeds = [x.astype(np.float32) if x.dtype == ir.BFLOAT16 else x for x in arrays]
-        if knowing == "nothing":
-            self.feeds += [np.array(x.shape, np.int64) for x in arrays]
-        self.dtypes = []
 
         def wrapped(*inputs):
-            operands = [ir.cast(x, array.dtype) for x, array in zip(inputs, arrays, strict=False)]
-            if knowing == "nothing":
-                operands = map(ir.reshape, operands, inputs[len(arrays) :])
+            operands = [ir.cast(x, array.dtype) for x, array in zip(inputs, arrays, strict=True)]
             results = function(*operands)
-            outputs = []
-            for x in [results] if isinstance(results, ir.Value) else results:
-                parts = [x] if x.shape is not None else [ir.flatten(x), ir.shape(x)]
-                self.dtypes += [part.dtype for part in parts]
-                outputs += [ir.cast(p, ir.FLOAT32) if p.dtype == ir.BFLOAT16 else p for p in parts]
-            return outputs
+            results = [results] if isinstance(results, ir.Value) else results
+            self.dtypes = [x.dtype for x in results]
+            return [ir.cast(x, ir.FLOAT32) if x.dtype == ir.BFLOAT16 else x for x in results]
 
-        shapes = [x.shape if knowing == "shape" else (None,) * x.ndim for x in self.feeds]
+        shapes = [{"shape": x.shape, "rank": (None,) * x.ndim}.get(knowing) for x in self.feeds]
         self.module = module_of(wrapped, map(ir.TensorType, (x.dtype for x in self.feeds), shapes))
 
     def in_numpy(self):

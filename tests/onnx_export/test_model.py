@@ -165,9 +165,13 @@ def test_everything_unsupported_is_named_at_once(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_inputs_and_outputs_of_unknown_rank():
+    model = to_onnx(module_of(lambda x: [-x, ir.size(x)], [TensorType(F, None)]))
+    for x in (np.array(2, F), np.ones((2, 3), F)):
+        assert [y.tolist() for y in run(model, {"x0": x})] == [(-x).tolist(), x.size]
+
+
 def test_what_an_onnx_interface_cannot_say_is_refused():
-    with pytest.raises(ModelError, match="rank of the input 'x0'"):
-        to_onnx(module_of(ir.exp, [TensorType(F, None)]))
     module = module_of(ir.exp, [VECTOR])
     with pytest.raises(ModelError, match="both named 'x0'"):
         to_onnx(dataclasses.replace(module, outputs=module.inputs))

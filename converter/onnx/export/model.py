@@ -13,6 +13,7 @@ from converter.atomic import atomic_path
 from converter.errors import ModelError
 from converter.ir import Array, Module, Spec, TensorType
 from converter.lowering import Unsupported
+from converter.onnx import interface
 from converter.onnx.export.primitives import IR_VERSION, OPSETS
 from converter.onnx.export.rules.text import require_utf8
 from converter.onnx.export.writer import Writer, declaration, element_type, names_used, walk
@@ -47,23 +48,32 @@ def write_onnx(
 def _build(module: Module) -> tuple[ModelProto, dict[str, Array]]:
     """The model without its initializers, and those."""
     graph = module.graph
-    inputs, outputs = ir.part_names(module.inputs), ir.part_names(module.outputs)
+    inputs = _declarations(module.inputs, graph.inputs)
+    outputs = _declarations(module.outputs, graph.outputs)
     weights = [value for value in graph.stored_values() if value.weight_name is not None]
     defaults = {name: s.default for name, s in module.inputs.items() if s.default is not None}
     writer = Writer([*inputs, *outputs], weights)
     try:
-        results = writer.graph(graph, inputs)
+        tensors = [
+            writer.add("OptionalGetElement", [name])[0] if _is_optional(declared) else name
+            for name, declared in inputs.items()
+        ]
+        results = writer.graph(graph, tensors)
         for default in defaults.values():
             require_utf8(default)
     except Unsupported as reason:
         raise writer.refusal() or ModelError(f"cannot write the model as ONNX: {reason}") from None
     if refusal := writer.refusal():
         raise refusal
-    for name, result, value in zip(outputs, results, graph.outputs, strict=True):
+    given = dict(zip(inputs, tensors, strict=True))
+    for name, result, value in zip(list(outputs), results, graph.outputs, strict=True):
         if name not in inputs:
+            op_type = "Optional" if _is_optional(outputs[name]) else "Identity"
             checked = writer.after_checks(result, value.dtype)
-            writer.scope.nodes.append(helper.make_node("Identity", [checked], [name]))
-        elif name != result:
+            writer.scope.nodes.append(helper.make_node(op_type, [checked], [name]))
+        elif result == given[name]:
+            outputs[name] = inputs[name]
+        else:
             raise ModelError(
                 f"cannot write the model as ONNX: an input and a different output are both "
                 f"named '{name}', and ONNX has one set of names for both"
@@ -71,40 +81,36 @@ def _build(module: Module) -> tuple[ModelProto, dict[str, Array]]:
     nodes = writer.scope.needed_for(outputs)
     domains = {"", *(node.domain for node in walk(nodes))}
     model = helper.make_model(
-        helper.make_graph(
-            nodes,
-            "main",
-            _declarations("input", module.inputs, graph.inputs),
-            _declarations("output", module.outputs, graph.outputs),
-        ),
+        helper.make_graph(nodes, "main", list(inputs.values()), list(outputs.values())),
         producer_name="sparsejit",
         ir_version=IR_VERSION,
         opset_imports=[helper.make_opsetid(domain, OPSETS[domain]) for domain in sorted(domains)],
     )
+    model.metadata_props.add(key=interface.METADATA_KEY, value=interface.describe(module))
     used = names_used(nodes)
     return model, defaults | {name: x for name, x in writer.constants.items() if name in used}
 
 
-def _declarations(
-    role: str, specs: dict[str, Spec], values: Iterable[ir.Value]
-) -> list[ValueInfoProto]:
-    parts = [
-        (type, () if spec.sparse else spec.dim_names)
-        for spec in specs.values()
-        for type in spec.part_types()
-    ]
-    declared = []
-    for name, (type, dim_names), value in zip(ir.part_names(specs), parts, values, strict=True):
+def _declarations(specs: dict[str, Spec], values: Iterable[ir.Value]) -> dict[str, ValueInfoProto]:
+    parts = [(spec, type) for spec in specs.values() for type in spec.part_types()]
+    declared = {}
+    for name, (spec, type), value in zip(ir.part_names(specs), parts, values, strict=True):
         shape = _best_known(type, value.type)
+        if shape is None and spec.default is not None:
+            shape = (None,) * spec.default.ndim  # an initializer cannot back an optional
         if shape is None:
-            raise ModelError(
-                f"cannot write the model as ONNX: the rank of the {role} '{name}' is unknown, "
-                f"and ONNX requires it"
-            )
-        labels = dict(enumerate(dim_names))
-        dims = [labels.get(axis) if dim is None else dim for axis, dim in enumerate(shape)]
-        declared.append(declaration(name, type.dtype, dims))
+            # ONNX wants the rank of a model's every tensor, but not of an optional one.
+            held = declaration(name, type.dtype).type
+            declared[name] = helper.make_value_info(name, helper.make_optional_type_proto(held))
+        else:
+            labels = {} if spec.sparse else dict(enumerate(spec.dim_names))
+            dims = [labels.get(axis) if dim is None else dim for axis, dim in enumerate(shape)]
+            declared[name] = declaration(name, type.dtype, dims)
     return declared
+
+
+def _is_optional(declared: ValueInfoProto) -> bool:
+    return declared.type.HasField("optional_type")
 
 
 def _best_known(stated: TensorType, inferred: TensorType) -> ir.Shape:

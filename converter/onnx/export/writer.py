@@ -92,8 +92,8 @@ class Writer:
         if self.scope.passed is None:
             return name
         axis = -1 if dtype == ir.STRING else 0  # onnxruntime gathers strings only one by one
-        (stacked,) = self._add("Unsqueeze", [name, self._name(ir.constant([axis]))])
-        return self._add("Gather", [stacked, self.scope.passed], axis=axis)[0]
+        (stacked,) = self.add("Unsqueeze", [name, self._name(ir.constant([axis]))])
+        return self.add("Gather", [stacked, self.scope.passed], axis=axis)[0]
 
     def refusal(self) -> UnsupportedOpError | None:
         ops = {op: list(nodes) for op, nodes in self._refused.items()}
@@ -115,7 +115,7 @@ class Writer:
         if node.op == ONNX_NODE.name:
             attrs = {key: attr for key, attr in node.attrs.items() if key != "results"}
             operands = [self._name(value) for value in node.inputs]
-            return self._add(attrs.pop("op_type"), operands, len(node.outputs), **attrs)
+            return self.add(attrs.pop("op_type"), operands, len(node.outputs), **attrs)
         if node.op in CONTROL:
             return CONTROL[node.op](self, node)
         if node.op not in RULES:
@@ -153,7 +153,7 @@ class Writer:
         self._names[value] = name
         return value
 
-    def _add(
+    def add(
         self, op_type: str, inputs: Sequence[str], count: int = 1, label: str = "", **attrs: Any
     ) -> list[str]:
         """Append a node, unless the scope has one that must give the same results."""
@@ -179,12 +179,12 @@ class Writer:
             return [ir.constant([0]), ir.int64(failed if reached is None else failed & reached)]
 
         message = format_check(node.attrs["message"], "?", "?" * len(details))  # type: ignore[arg-type]
-        self._passed(*self._add("Gather", self._expand(operands), 1, f"{self._source}: {message}"))
+        self._passed(*self.add("Gather", self._expand(operands), 1, f"{self._source}: {message}"))
         return []
 
     def _passed(self, zero: str) -> None:
         so_far = self.scope.passed
-        self.scope.passed = zero if so_far is None else self._add("Add", [so_far, zero])[0]
+        self.scope.passed = zero if so_far is None else self.add("Add", [so_far, zero])[0]
 
     @contextlib.contextmanager
     def _inside(self, scope: Scope) -> Iterator[Scope]:
@@ -225,7 +225,7 @@ class Writer:
         if not like:
             return []
         on_true, on_false = (self._subgraph(scope, [], names, like) for scope, names in arms)
-        results = self._add(
+        results = self.add(
             "If", [self._name(flag)], len(like), then_branch=on_true, else_branch=on_false
         )
         if checked:
@@ -251,7 +251,7 @@ class Writer:
             again = test(updated)
         body = self._subgraph(scope, inputs, [again, scope.passed or passed, *updated], inputs[1:])
         start = ["", test(initial), self._name(ir.constant(0)), *initial]
-        zero, *results = self._add("Loop", start, count + 1, body=body)
+        zero, *results = self.add("Loop", start, count + 1, body=body)
         if scope.passed != passed:
             self._passed(zero)
         return results

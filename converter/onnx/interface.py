@@ -1,0 +1,62 @@
+"""What ONNX cannot say of a model's inputs and outputs: which are sparse, and their other names.
+
+An exported model keeps it in its metadata, so that read back in it takes the same requests.
+"""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from converter import ir
+from converter.errors import ModelError
+from converter.ir import Module, Spec
+from converter.sjit.schema import field, shape_field
+
+METADATA_KEY = "sparsejit.interface"
+
+
+def describe(module: Module) -> str:
+    def entries(specs: Mapping[str, Spec]) -> dict[str, Any]:
+        return {
+            name: {"sparse": spec.sparse, "shape": spec.shape, "aliases": spec.aliases}
+            for name, spec in specs.items()
+            if spec.sparse or spec.aliases
+        }
+
+    return json.dumps({"inputs": entries(module.inputs), "outputs": entries(module.outputs)})
+
+
+def restore(flat: Mapping[str, Spec], description: str | None, role: str) -> dict[str, Spec]:
+    """The "inputs" or "outputs" as described, as far as that fits. Their parts keep their order."""
+    try:
+        entries = {} if description is None else field(json.loads(description), role, dict)
+    except (ValueError, RecursionError):
+        raise ModelError(f"the metadata '{METADATA_KEY}' is not valid JSON") from None
+    names, specs, place = list(flat), {}, 0
+    while place < len(names):
+        name, spec = names[place], flat[names[place]]
+        stem = name.removesuffix("/indices")
+        if name in entries and not field(entries[name], "sparse", bool):
+            spec = dataclasses.replace(spec, aliases=_aliases(entries[name]))
+        elif stem in entries and stem not in flat and f"{stem}/values" in flat:
+            dtype, shape = flat[f"{stem}/values"].dtype, shape_field(entries[stem])
+            whole = Spec(dtype, shape, sparse=True, aliases=_aliases(entries[stem])[:3])
+            parts = ir.part_names({stem: whole})
+            if names[place : place + len(parts)] == parts and all(
+                _is_part(flat[part], type)
+                for part, type in zip(parts, whole.part_types(), strict=True)
+            ):
+                name, spec = stem, whole
+        specs[name] = spec
+        place += len(spec.part_types()) if name != names[place] else 1
+    return specs
+
+
+def _aliases(entry: Any) -> tuple[str, ...]:
+    return tuple(field(entry, "aliases", list[str]))
+
+
+def _is_part(spec: Spec, type: ir.TensorType) -> bool:
+    plain = not spec.sparse and spec.default is None and spec.dtype == type.dtype
+    return plain and spec.shape is not None and ir.fits(spec.shape, type.shape)
