@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from jax.extend.core import get_opaque_trace_state
 from jax.typing import ArrayLike
 
 from converter.errors import InputError
@@ -60,13 +61,15 @@ def _prepared(operands: Sequence[Any]) -> Iterator[list[Any]]:
     if any(map(is_traced, arrays)):
         yield list(map(narrowed, arrays))
         return
+    callers_trace = get_opaque_trace_state()
     # Evaluate now even inside a caller's jit, so that errors can be raised.
     with jax.core.eval_context():
-        if any(map(_is_wide, arrays)):
+        # A 32-bit trace would cut wide results short without a word.
+        if any(map(_is_wide, arrays)) and callers_trace == get_opaque_trace_state():
             with jax.enable_x64(True):
                 yield list(map(as_array, operands))  # Python floats now keep all their digits.
         else:
-            yield arrays
+            yield list(map(narrowed, arrays))
 
 
 def is_traced(value: Any) -> bool:

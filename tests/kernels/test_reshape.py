@@ -125,6 +125,10 @@ class TestMoreCellsThanInt32Counts:
         with pytest.raises(InputError, match="enable_x64"):
             jax.jit(lambda indices: jk.sparse_reshape(indices, self.SHAPE, [-1]))(self.INDICES)
 
+    def test_constants_raise_inside_a_32_bit_trace(self):
+        with pytest.raises(InputError, match="more than 2147483647 cells"):
+            jax.jit(lambda: jk.sparse_reshape(self.INDICES, self.SHAPE, [-1]))()
+
     def test_a_traced_shape_is_marked_and_reported(self, kernels):
         checked = checkify.checkify(jax.jit(lambda *x: jk.sparse_reshape(*x)))
         error, (out, shape) = checked(self.INDICES, np.array(self.SHAPE), np.array([-1]))
