@@ -1,0 +1,87 @@
+"""Keeping TensorFlow from running what sparsejit refuses to: file, network and Python ops.
+
+sparsejit passes over such an op in an initialiser whose result is not used. TensorFlow runs it.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from tensorflow.python.framework import op_def_registry
+
+import converter.tf.ops  # noqa: F401  (fills the registry)
+from conformance.oracles.subjects import Unavailable
+from converter.tf.registry import LOWERINGS, REFUSALS, STRUCTURAL
+
+_REACHES_OUT = {REFUSALS[op] for op in ("ReadFile", "PyFunc", "Rpc")}
+_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+
+
+def check_meta_graph(meta: Any, outputs: Iterable[str]) -> None:
+    """Check all that loading it into a session and fetching these tensors would run."""
+    roots = [*outputs, meta.saver_def.restore_op_name]
+    for key in meta.collection_def.keys() & _INIT_COLLECTIONS:
+        roots += meta.collection_def[key].node_list.value
+    if init := meta.signature_def.get("__saved_model_init_op"):
+        roots += [info.name for info in init.outputs.values()]
+    check_nodes(meta.graph_def, roots)
+
+
+def check_objects(meta: Any) -> None:
+    """Check all that `tf.saved_model.load` may run: any function that an object has."""
+    objects = meta.object_graph_def
+    if not objects.nodes:
+        raise Unavailable("the model has no object graph, and so no __call__")
+    names = [*objects.concrete_functions]
+    for node in objects.nodes:
+        names += [
+            *node.function.concrete_functions,
+            node.bare_concrete_function.concrete_function_name,
+        ]
+    # An object's own save function is loaded too, but holds no file op: the saver's does.
+    _check(meta.graph_def.library, [], names)
+
+
+def check_nodes(graph_def: Any, roots: Iterable[str]) -> None:
+    """Check these tensors or nodes, and all that they depend on."""
+    nodes = {node.name: node for node in graph_def.node}
+    reached: dict[str, Any] = {}
+    pending = list(roots)
+    while pending:
+        name = pending.pop().lstrip("^").partition(":")[0]
+        while name and name not in nodes:  # a node inside a call stands for the call
+            name = name.rpartition("/")[0]
+        if name and name not in reached:
+            reached[name] = nodes[name]
+            pending += nodes[name].input
+    _check(graph_def.library, reached.values(), [])
+
+
+def _check(library: Any, nodes: Iterable[Any], called: Iterable[str]) -> None:
+    unvisited = {function.signature.name: function for function in library.function}
+    pending, names = list(nodes), list(called)
+    while pending or names:
+        if not names:
+            node = pending.pop()
+            if reason := _danger(node.op):
+                raise Unavailable(
+                    f"TensorFlow is not given this model: it would run {node.op} node "
+                    f"'{node.name}', and {reason}"
+                )
+            names += [node.op, *_functions_in(node.attr)]
+        elif function := unvisited.pop(names.pop(), None):
+            pending += function.node_def
+
+
+def _functions_in(attrs: Any) -> Iterator[str]:
+    for attr in attrs.values():
+        for function in [attr.func] if attr.HasField("func") else attr.list.func:
+            yield function.name
+            yield from _functions_in(function.attr)
+
+
+def _danger(op: str) -> str:
+    if op in REFUSALS:
+        return REFUSALS[op] if REFUSALS[op] in _REACHES_OUT else ""
+    definition = None if op in LOWERINGS or op in STRUCTURAL else op_def_registry.get(op)
+    unknown_effects = definition is not None and (definition.is_stateful or "Dataset" in op)
+    return "that has effects which sparsejit does not know" if unknown_effects else ""

@@ -1,0 +1,122 @@
+"""Which tensors a SavedModel's flat input and output names stand for, as TensorFlow sees it."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.util import nest
+
+from conformance.oracles.subjects import Unavailable
+from converter.ir.graph import SPARSE_PARTS
+from converter.tf.files.call_signature import CALL, name_arguments, name_results
+from converter.tf.files.signatures import RAGGED_SPEC, SPARSE_SPEC, ragged_names
+
+
+def tensor_names(infos: Mapping[str, Any]) -> dict[str, str]:
+    """From the inputs or the outputs of a SignatureDef."""
+    named: dict[str, str] = {}
+    for name, info in infos.items():
+        if info.HasField("coo_sparse"):
+            kind = SPARSE_SPEC
+            tensors = [getattr(info.coo_sparse, f"{part}_tensor_name") for part in SPARSE_PARTS]
+        elif info.HasField("composite_tensor"):
+            kind = info.composite_tensor.type_spec.type_spec_class
+            tensors = [component.name for component in info.composite_tensor.components]
+        else:
+            kind, tensors = None, [info.name]
+        named |= _parts(name, kind, [text if ":" in text else f"{text}:0" for text in tensors])
+    return named
+
+
+def _parts(name: str, kind: int | None, tensors: Sequence[str]) -> dict[str, str]:
+    if kind is None:
+        names = [name]
+    elif kind == RAGGED_SPEC:
+        names = ragged_names(name, len(tensors))
+    else:
+        parts = SPARSE_PARTS if kind == SPARSE_SPEC else range(len(tensors))
+        names = [f"{name}/{part}" for part in parts]
+    return dict(zip(names, tensors, strict=True))
+
+
+def load_call(folder: str, tags: list[str], session: Any) -> tuple[dict[str, str], dict[str, str]]:
+    """Load a model into the default graph and call it on placeholders. Gives inputs and outputs."""
+    model = tf.saved_model.load(folder, tags)
+    session.graph.add_to_collection("loaded", model)  # its tables are destroyed with it
+    function = getattr(model, CALL, None)
+    if not getattr(function, "concrete_functions", None):
+        raise Unavailable("TensorFlow finds no traced __call__")
+    signature = inspect.signature(function)
+    args, kwargs = _inference_arguments(function, signature)
+    args, kwargs = tf.nest.map_structure(_placeholder, (args, kwargs))
+    results = _as_call_node(lambda: function(*args, **kwargs))
+    session.run(tf.compat.v1.global_variables_initializer())
+    session.run(tf.compat.v1.tables_initializer())
+    inputs = _by_name(signature, args, kwargs)
+    return _flat(inputs, name_arguments), _flat(results, name_results)
+
+
+def _as_call_node(call: Callable[[], Any]) -> Any:
+    """Make the call, and leave its op where a trace looks for the node `__call__`."""
+    graph = tf.compat.v1.get_default_graph()
+    before = len(graph.get_operations())
+    results = call()
+    for op in graph.get_operations()[before:]:
+        if op.type.endswith("PartitionedCall"):
+            graph.add_to_collection(CALL, op)
+    return results
+
+
+def _by_name(signature: inspect.Signature, args: Any, kwargs: Any) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for name, value in signature.bind_partial(*args, **kwargs).arguments.items():
+        match signature.parameters[name].kind:
+            case inspect.Parameter.VAR_POSITIONAL:
+                named |= {f"args_{i}": item for i, item in enumerate(value)}
+            case inspect.Parameter.VAR_KEYWORD:
+                named |= value
+            case _:
+                named[name] = value
+    return named
+
+
+def _inference_arguments(function: Any, signature: inspect.Signature) -> Any:
+    """Those of the trace that is not for training, changes fewest defaults, and is most general."""
+
+    def unusualness(arguments: Any) -> tuple[Any, ...]:
+        named = _by_name(signature, *arguments)
+        defaults = {
+            k: p.default for k, p in signature.parameters.items() if p.default is not p.empty
+        }
+        changed = [
+            k for k, v in defaults.items() if not _specs(named.get(k)) and named.get(k, v) != v
+        ]
+        shapes = [spec.shape for spec in _specs(named)]
+        unranked = sum(shape.rank is None for shape in shapes)
+        unknown = sum(list(shape).count(None) for shape in shapes if shape.rank)
+        return named.get("training") is True, len(changed), -unranked, -unknown
+
+    return min((f.structured_input_signature for f in function.concrete_functions), key=unusualness)
+
+
+def _specs(structure: Any) -> list[Any]:
+    return [leaf for leaf in tf.nest.flatten(structure) if isinstance(leaf, tf.TypeSpec)]
+
+
+def _placeholder(leaf: Any) -> Any:
+    if not isinstance(leaf, tf.TypeSpec):
+        return leaf
+    return tf.nest.map_structure(
+        lambda part: tf.compat.v1.placeholder(part.dtype, part.shape), leaf, expand_composites=True
+    )
+
+
+def _flat(structure: Any, naming: Callable[[Any], list[str]]) -> dict[str, str]:
+    kinds = {tf.SparseTensor: SPARSE_SPEC, tf.RaggedTensor: RAGGED_SPEC}
+    leaves = [x for x in nest.flatten_with_tuple_paths(structure) if tf.is_tensor(x[1])]
+    named: dict[str, str] = {}
+    for name, (_, leaf) in zip(naming([path for path, _ in leaves]), leaves, strict=True):
+        tensors = tf.nest.flatten(leaf, expand_composites=True)
+        named |= _parts(name, kinds.get(type(leaf)), [tensor.name for tensor in tensors])
+    return named

@@ -1,0 +1,76 @@
+"""Running sparsejit in the ways that conformance covers, and judging it against an oracle."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+
+from conformance.answers import Answer, answer_of
+from conformance.comparison import Rules, judge
+from conformance.results import STATUSES, Verdict
+from converter import ir, loading, serving
+from converter.errors import Error
+from converter.ir import Array, Module, TensorType
+from converter.lowering import FrontEnd, NeedsInputs
+from jax_kernels import native
+from jax_kernels.runtime import CUSTOM_LOWERINGS, Options, Session, bind_host_op
+
+_SMALLEST_POISONED = 8  # so that small cases are padded too, and share programs
+
+
+def find_device(device: Any) -> Any:
+    """From "cpu", "gpu" or "tpu". None and JAX's own devices stay as they are."""
+    if not isinstance(device, str):
+        return device
+    try:
+        return jax.local_devices(backend=device)[0]
+    except RuntimeError:
+        here = ", ".join(sorted({"cpu", jax.default_backend()}))
+        raise Error(f"JAX has no {device!r} device here, only {here}") from None
+
+
+def read_model(path: loading.PathLike, signature: str | None, outputs: Any = None) -> FrontEnd:
+    return loading.read_model(path, signature, outputs, bind=bind_host_op, custom=CUSTOM_LOWERINGS)
+
+
+def poisoned(device: Any, kernels: native.Kernels) -> Options:
+    """Options under which padding that leaks shows."""
+    return Options(device, kernels, smallest_bucket=_SMALLEST_POISONED, poison=True)
+
+
+def describe(options: Options) -> str:
+    return f"{options.kernels} kernels{' and poisoned padding' * options.poison}"
+
+
+def ask(session: Session, inputs: Mapping[str, Any]) -> Answer:
+    return answer_of(lambda: serving.flat_parts(session(inputs)))
+
+
+def worst_verdict(
+    answers: Mapping[Options, Answer], want: Answer, rules: Rules
+) -> tuple[Options, Verdict]:
+    """Of the ways in which sparsejit ran, the first that fares worst against the oracle."""
+
+    def badness(entry: tuple[Options, Verdict]) -> tuple[int, float]:
+        status, _, differences = entry[1]
+        largest = max((each.largest or 0 for each in differences), default=0)
+        return list(STATUSES).index(status), largest if status == "pass" else 0
+
+    return max(((how, judge(got, want, rules)) for how, got in answers.items()), key=badness)
+
+
+def lower_for(
+    front_end: FrontEnd,
+    arrays: Mapping[str, Array],
+    lower: Callable[[Any], Module] | None = None,
+) -> Module:
+    """The unoptimised module, knowing no more of these inputs (by part name) than it asks for."""
+    known: dict[str, TensorType | Array] = {}
+    while True:
+        try:
+            return (lower or front_end.lower)(known)
+        except NeedsInputs as needs:
+            for name, level in needs.levels.items():
+                array = arrays[name]
+                shape = array.shape if level == "shape" else (None,) * array.ndim
+                known[name] = array if level == "value" else ir.TensorType(array.dtype, shape)
