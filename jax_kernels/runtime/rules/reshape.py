@@ -37,7 +37,12 @@ def _infer(trace: Trace, x: Tensor, target: list[Extent]) -> Sequence[Extent]:
     trace.require(facts.less(sum(inferred), 2), "a shape may hold only one -1")
     given = [facts.select(flag, 1, dim) for flag, dim in zip(inferred, target, strict=True)]
     cells = total(dim for dim in x.dims if dim != 0 or 0 not in given)
-    missing = facts.floor_divide(cells, total(dim for dim in given if dim != 0))
+    divisor = total(dim for dim in given if dim != 0)
+    missing = facts.floor_divide(cells, divisor)
+    if missing * divisor != cells and facts.bounds(divisor)[0] <= 0:
+        # A size that turns out to be zero is left out too, on both sides.
+        nonzero = [total(facts.maximum(dim, 1) for dim in dims) for dims in (x.dims, given)]
+        missing = facts.select(facts.equal(divisor, 0), facts.floor_divide(*nonzero), missing)
     return [facts.select(flag, missing, dim) for flag, dim in zip(inferred, target, strict=True)]
 
 
