@@ -17,6 +17,7 @@ from converter.tf.files import Sparse, Tensor, TfModel
 from converter.tf.files.types import UNKNOWN_TYPE
 from converter.tf.frames import Frame, Ref, Session, run
 from converter.tf.handles import Resource
+from converter.tf.ops.variables import stored
 from converter.tf.registry import LOWERINGS
 
 _TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
@@ -87,6 +88,11 @@ class TfFrontEnd:
         if model.checkpoint is not None and model.restore_op is not None:
             steps.insert(0, model.restore_op)
         frame = Frame(self._session, model.graph, ir.Builder(), feeds, wanted=steps)
+        # Given Keras 3 layers, tf.saved_model.save writes a restore op that sets only copies.
+        for name, key in model.variable_keys().items():
+            variable = run(frame.tensor((name, 0)))
+            if isinstance(variable, Resource) and model.checkpoint is not None:
+                variable.contents = stored(model.checkpoint, key)
         refused = run(frame.effects(steps))
         resources: list[Resource] = list(self._session.resources.values())
         for resource in resources:

@@ -5,7 +5,7 @@ the main graph does with it, since names need not be unique.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from converter.tf.files.object_graph import ROOT, ObjectGraph
 from converter.tf.files.types import Ref, TfGraph
 
 _MAX_STEPS = 16  # through calls and Identity nodes; TensorFlow writes two or three
+_VARIABLE_KEY = "/.ATTRIBUTES/VARIABLE_VALUE"
 _RESTORING_OPS = ("AssignVariableOp", "LookupTableImportV2")
 
 
@@ -50,6 +51,15 @@ class Captures:
             f"__call__ captures a {what} that cannot be found in the graph; "
             "save the model with a signature"
         )
+
+    def variable_keys(self, keys: Iterable[str]) -> dict[str, str]:
+        """Which of these checkpoint keys holds each variable that the main graph passes on."""
+        owners = {self._owner(key): key for key in keys if key.endswith(_VARIABLE_KEY)}
+        return {
+            name: owners[number]
+            for number, (name, _) in self._passed.items()
+            if number in owners and self._graph.nodes[name].op == "VarHandleOp"
+        }
 
     @cached_property
     def _passed(self) -> dict[int, Ref]:

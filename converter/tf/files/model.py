@@ -82,6 +82,10 @@ class TfModel(ABC):
             raise ModelError("outputs is empty; name at least one, or leave it out")
         return name, self._signature(name, outputs)
 
+    def variable_keys(self) -> dict[str, str]:
+        """The checkpoint key of each VarHandleOp node, as far as an object graph tells."""
+        return {}
+
     def read_asset(self, path: bytes) -> bytes:
         """The contents of a file inside the model's folder."""
         name = os.fsdecode(path)
@@ -161,8 +165,16 @@ class _SavedModel(TfModel):
     def _add_call(self) -> Signature:
         objects, number = self._objects, find_call(self._objects)
         assert number is not None
-        captures = Captures(objects, self.graph, self.functions, self._asset_nodes, self.restore_op)
-        return add_call(number, objects, captures, self.graph)
+        return add_call(number, objects, self._captures(), self.graph)
+
+    def variable_keys(self) -> dict[str, str]:
+        if not self._objects or self.checkpoint is None:
+            return {}
+        return self._captures().variable_keys(self.checkpoint.keys())
+
+    def _captures(self) -> Captures:
+        assets = self._asset_nodes
+        return Captures(self._objects, self.graph, self.functions, assets, self.restore_op)
 
     def _select(self, meta: Proto) -> None:
         self._meta = self._call = None

@@ -8,6 +8,7 @@ from converter import ir
 from converter.errors import ModelError
 from converter.ir import Value
 from converter.lowering import Refused, Unsupported
+from converter.tf.files import Checkpoint
 from converter.tf.frames import Site
 from converter.tf.handles import Resource, Stored, Variable
 from converter.tf.registry import lowers, refuse
@@ -81,18 +82,18 @@ def restore(site: Site, prefix: Any, names: Any, slices: Any) -> list[Stored]:
     checkpoint = site.session.model.checkpoint
     if not site.session.loading or checkpoint is None:
         raise Unsupported("it reads or writes files")
+    entries = zip(site.evaluate(names).flat, site.evaluate(slices).flat, strict=True)
+    return [stored(checkpoint, key.decode(), part.decode()) for key, part in entries]
 
-    def read(key: str, part: str) -> Value:
+
+def stored(checkpoint: Checkpoint, key: str, part: str = "") -> Stored:
+    def read() -> Value:
         data = checkpoint.read(key, part)
         if data.dtype not in ir.DTYPES.values():
             raise ModelError(f"checkpoint entry '{key}' has unsupported type {data.dtype}")
         return ir.weight(data, f"{key}[{part}]" if part else key)
 
-    entries = zip(site.evaluate(names).flat, site.evaluate(slices).flat, strict=True)
-    return [
-        Stored(functools.cache(functools.partial(read, key.decode(), part.decode())))
-        for key, part in entries
-    ]
+    return Stored(functools.cache(read))
 
 
 _UPDATES = "Add Sub Mul Div Min Max Update NdAdd NdSub NdMin NdMax NdUpdate".split()  # noqa: SIM905
