@@ -1,8 +1,29 @@
 """Run sparse TensorFlow and ONNX models with jax.jit."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from converter.errors import Error, InputError, ModelError, UnsupportedOpError
-from sparsejit.api import from_function, load
-from sparsejit.model import Model
+
+# These names bring in JAX, so each is imported at its first use: `sparsejit --help` needs none.
+_HOMES = {
+    "Model": "sparsejit.model",
+    "from_function": "sparsejit.api",
+    "load": "sparsejit.api",
+}
+if TYPE_CHECKING:
+    from sparsejit.api import from_function, load
+    from sparsejit.model import Model
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'sparsejit' has no attribute {name!r}")
+        return getattr(importlib.import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})
+
 
 __all__ = [
     "Error",

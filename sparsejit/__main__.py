@@ -1,0 +1,5 @@
+"""`python -m sparsejit` is the command line."""
+
+from sparsejit.cli import main
+
+main()

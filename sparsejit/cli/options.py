@@ -1,0 +1,34 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+ModelPath = Annotated[
+    Path,
+    typer.Argument(
+        metavar="MODEL",
+        help="A SavedModel folder, a folder of numbered versions, a GraphDef, .onnx or .sjit.",
+    ),
+]
+Signature = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The SavedModel's signature, if not its default one."),
+]
+Outputs = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAMES", help="Only these outputs. Repeat it, or separate with commas."),
+]
+Device = Annotated[
+    str | None, typer.Option(metavar="cpu|gpu|tpu", help="Where to run. The default is JAX's.")
+]
+
+
+def output_names(given: list[str] | None) -> list[str] | None:
+    if not given:
+        return None
+    names = [name.strip() for group in given for name in group.split(",")]
+    if not any(names):
+        raise typer.BadParameter("name at least one output", param_hint="--outputs")
+    return list(dict.fromkeys(filter(None, names)))
