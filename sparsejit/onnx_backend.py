@@ -71,7 +71,10 @@ class Backend(base.Backend):
         graph = helper.make_graph(
             [node],
             node.op_type,
-            [helper.make_tensor_value_info(k, code_of(x.dtype), x.shape) for k, x in arrays.items()],
+            [
+                helper.make_tensor_value_info(k, code_of(x.dtype), x.shape)
+                for k, x in arrays.items()
+            ],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
         newest = onnx.defs.C.schema_version_map().get(node.domain, (1, 1))[1]

@@ -10,7 +10,7 @@ import onnx
 from onnx import AttributeProto, defs, helper, numpy_helper
 
 from converter.errors import ModelError
-from converter.ir import Value
+from converter.ir import NeedsStatic, Value
 from converter.lowering import Unsupported
 from converter.onnx.graphs import Function, GraphReader, OnnxGraph, OnnxNode, Opsets
 from converter.onnx.tensors import Sparse, code_of
@@ -97,6 +97,9 @@ def body_of(node: OnnxNode, operands: Sequence[Any], opset: int) -> Function:
     except (RuntimeError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as e:
         raise Unsupported(f"malformed node: {e}") from None
     if not encoded:
+        for operand in operands:  # some bodies can be written only for known sizes
+            if operand is not None and None in operand.dims:
+                raise NeedsStatic(operand, "shape")
         raise Unsupported("the standard gives no definition for these operands and attributes")
     return _read_body(schema, encoded)
 

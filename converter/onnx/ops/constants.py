@@ -77,8 +77,25 @@ def dropout(x: Value, ratio: Value | None = None, training: Value | None = None)
     return [x, ir.broadcast_to(True, ir.shape(x))]
 
 
+# Only the plain form, with no seed or other attribute: it is how an exported model draws numbers.
+@lowers("RandomUniformLike")
+def random_uniform_like(like: Value) -> Value:
+    return _fresh_like(like, "uniform")
+
+
+@lowers("RandomNormalLike")
+def random_normal_like(like: Value) -> Value:
+    return _fresh_like(like, "normal")
+
+
+def _fresh_like(like: Value, distribution: str) -> Value:
+    dtype = ir.shared_dtype("a random op", like, kinds="f")
+    numbers: Value = ir.random(ir.shape(like), dtype=dtype, distribution=distribution)
+    return numbers
+
+
 _NOT_REPRODUCIBLE = "random numbers cannot be checked against another runtime's"
 refuse(
     _NOT_REPRODUCIBLE,
-    "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
+    "Bernoulli Multinomial RandomNormal RandomUniform",
 )

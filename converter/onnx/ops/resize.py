@@ -9,8 +9,7 @@ import numpy as np
 from converter import ir
 from converter.errors import ModelError
 from converter.ir import Value
-from converter.onnx.operands import along, choose, known, require_choice, wide
-from converter.onnx.ops.shapes import is_size_of
+from converter.onnx.operands import along, choose, known, require_choice, size_origin, wide
 from converter.onnx.registry import lowers
 
 _TRANSFORMS = (
@@ -89,7 +88,7 @@ def _by_sizes(x: Value, axes: list[int], sizes: Value, policy: str) -> list[_Axi
     found = []
     for i, axis in enumerate(axes):
         size, length = sizes[i], lengths[i]
-        kept = is_size_of(sizes, i, x, axis) or known(size - length) == 0
+        kept = size_origin(sizes, i) == (x, axis) or known(size - length) == 0
         new, old = (1, 1) if kept else (size, length)
         found.append(_Axis(axis, length if kept else size, _real(new), _real(old)))
     return found

@@ -6,7 +6,7 @@ from converter import ir
 from converter.errors import ModelError
 from converter.ir import Value
 from converter.ir.graph import MAX_RANK
-from converter.onnx.operands import integers, require_choice, to_matrix
+from converter.onnx.operands import integers, require_choice, size_origin, to_matrix
 from converter.onnx.registry import lowers
 
 
@@ -37,7 +37,9 @@ def reshape(x: Value, target: Value, *, allowzero: int = 0) -> Value:
         sizes = ir.select(copies, ir.gather(ir.shape(x), axes, out_of_range="zero"), target)
     else:
         sizes = ir.vector(*(_copy_if_zero(x, target, axis) for axis in range(len(listed))))
-    if listed is None or -1 in listed or None in listed:
+    if listed is None or any(
+        n == -1 or (n is None and not size_origin(target, i)) for i, n in enumerate(listed)
+    ):
         inferred, empty = (ir.reduce_max(ir.equal(sizes, n)) for n in (-1, 0))
         ir.check(~(inferred & empty), message="a -1 cannot be inferred beside a size of 0")
     return ir.reshape(x, _with_inferred(x, listed, sizes))
@@ -54,7 +56,7 @@ def _copy_if_zero(x: Value, target: Value, axis: int) -> Value:
     if axis >= x.rank:
         ir.check(ir.not_equal(wanted, 0), message=_NOTHING_TO_COPY)
         return wanted
-    if wanted.constant is not None or is_size_of(target, axis, x, axis):
+    if wanted.constant is not None or size_origin(target, axis) == (x, axis):
         return ir.dim(x, axis)
     return ir.select(ir.equal(wanted, 0), ir.dim(x, axis), wanted)
 
@@ -69,31 +71,6 @@ def _with_inferred(x: Value, listed: ir.Shape, sizes: Value) -> Value:
         return sizes
     at = listed.index(-1)
     return ir.vector(sizes[:at], have // rest, sizes[at + 1 :])
-
-
-def is_size_of(sizes: Value, index: int, x: Value, axis: int) -> bool:
-    """Whether an element of a vector is plainly the size of that axis of `x`."""
-    while (node := sizes.producer) is not None:
-        first = node.inputs[0] if node.inputs else sizes
-        if node.op == "shape":
-            return first is x and index == axis
-        lengths = [None if v.shape is None else ir.product(v.shape) for v in node.inputs]
-        picked = node.inputs[1].constant if len(node.inputs) > 1 else None
-        if None in lengths or any(len(v.dims) > 1 for v in node.inputs):
-            return False
-        if node.op == "concat":
-            for first, length in zip(node.inputs, lengths, strict=True):  # noqa: B007
-                if index < (length or 0):
-                    break
-                index -= length or 0
-        elif node.op == "slice" and picked is not None and node.attrs["step"] == 1:
-            index = range(lengths[0] or 0)[picked.item() :][index]
-        elif node.op == "gather" and picked is not None and lengths[0]:
-            index = int(picked.flat[index]) % lengths[0]
-        elif node.op not in ("reshape", "expand_dims", "squeeze"):
-            return False
-        sizes = first
-    return False
 
 
 @lowers("Flatten")

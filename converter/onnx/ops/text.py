@@ -27,9 +27,7 @@ def split(x: Value, *, delimiter: bytes = b"", maxsplit: int = -1) -> list[Value
         raise Unsupported("maxsplit 0")
     flat = ir.flatten(x)
     flat = flat if delimiter else ir.text.string_transform(flat, function="strip")
-    indices, tokens, _ = ir.text.split_at_separator(
-        flat, separator=delimiter, max_splits=maxsplit
-    )
+    indices, tokens, _ = ir.text.split_at_separator(flat, separator=delimiter, max_splits=maxsplit)
     if not delimiter:  # the core op gives an empty rest after the last split that is allowed
         kept = ir.nonzero_positions(ir.not_equal(tokens, b""))
         indices, tokens = ir.gather(indices, kept), ir.gather(tokens, kept)
