@@ -3,13 +3,36 @@
 from converter.ir import Graph
 from converter.passes.deduplicate import deduplicate
 from converter.passes.fold import fold, freeze
+from converter.passes.fuse import fuse
 from converter.passes.inline import inline
+from converter.passes.merge_partitions import merge_partitions
 from converter.passes.prune import prune
 
-__all__ = ["deduplicate", "fold", "freeze", "inline", "optimize", "prune"]
+__all__ = [
+    "deduplicate",
+    "fold",
+    "freeze",
+    "fuse",
+    "inline",
+    "merge_partitions",
+    "optimize",
+    "prune",
+]
 
 
 def optimize(graph: Graph) -> Graph:
-    for step in (prune, inline, fold, deduplicate, prune):
+    for step in (
+        prune,
+        inline,
+        fold,
+        deduplicate,
+        merge_partitions,
+        fold,
+        fuse,
+        prune,
+        fold,
+        deduplicate,
+        prune,
+    ):
         graph = step(graph)
     return graph

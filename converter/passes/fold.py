@@ -1,16 +1,17 @@
-"""Folding constants, and dropping nodes that change nothing."""
+"""Folding constants, computing each size from its origin, and dropping nodes that change nothing."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from converter import ir
 from converter.ir import Graph, Node, Value
 from converter.passes.rewriting import made_by, rewrite
+from converter.passes.symbols import Symbol, Symbols
 
 
 def fold(graph: Graph) -> Graph:
-    return rewrite(graph, _rule)
+    return rewrite(graph, _Folder().rule)
 
 
 def freeze(graph: Graph) -> Graph:
@@ -18,69 +19,138 @@ def freeze(graph: Graph) -> Graph:
     return rewrite(graph, replace=functools.cache(lambda value: ir.constant(value.data)))
 
 
-def _rule(node: Node, operands: Sequence[Value]) -> Value | None:
-    simplify = _SIMPLIFICATIONS.get(node.op)
-    return simplify(*operands, **node.attrs) if simplify else None
+class _Folder:
+    def __init__(self) -> None:
+        self.symbols = Symbols()
+        self._spelled: dict[tuple[Any, ...], Value] = {}
 
+    def rule(self, node: Node, operands: Sequence[Value]) -> Any:
+        self.symbols.visit(operands)
+        if node.subgraphs:
+            return None
+        simplify = getattr(self, f"_{node.op}", None)
+        result = simplify(*operands, **node.attrs) if simplify else None
+        if result is None:
+            result = ir.OPS[node.op](*operands, **node.attrs)
+        return self._respelled(result) if isinstance(result, Value) else result
 
-def _reshape(x: Value, shape: Value) -> Value | None:
-    source = made_by(shape, "shape")
-    if source is not None and source.inputs[0] is x:
-        return x
-    target = shape.constant
-    if target is None or x.shape is None or target.shape != (len(x.shape),):
+    def _respelled(self, x: Value) -> Value:
+        """Equal sizes become one value, which depends on no more than it must."""
+        tokens = self.symbols.tokens(x) if x.producer else None
+        if not tokens or any(isinstance(t, Symbol) and t.value is x for t in tokens):
+            return x
+        return self._spell(tokens, x.type)
+
+    def _spell(self, tokens: tuple[Any, ...], type: ir.TensorType) -> Value:
+        key = ir.current(), tokens, type
+        if key not in self._spelled:
+            origin = tokens[0].value if isinstance(tokens[0], Symbol) else None
+            if origin is not None and origin.type == type and self.symbols.tokens(origin) == tokens:
+                spelled = origin
+            elif type.dtype != ir.INT64:
+                spelled = ir.cast(
+                    self._spell(tokens, ir.TensorType(ir.INT64, type.shape)), type.dtype
+                )
+            elif type.shape == ():
+                spelled = self.symbols.materialize(tokens[0])
+            elif len(tokens) == 1:
+                spelled = ir.vector(self._spell(tokens, ir.TensorType(ir.INT64, ())))
+            else:
+                spelled = ir.vector(
+                    *(self._spell((t,), ir.TensorType(ir.INT64, (1,))) for t in tokens)
+                )
+            self._spelled[key] = spelled
+        return self._spelled[key]
+
+    def _has_shape(self, x: Value, shape: Value) -> bool:
+        dims, target = self.symbols.dims(x), self.symbols.tokens(shape)
+        if dims is None or target is None or shape.shape != (len(dims),):
+            return False
+        others = [d for d, t in zip(dims, target, strict=True) if t != -1]
+        inferable = target.count(-1) == 1 and all(isinstance(d, int) and d for d in others)
+        return all(d == t or (t == -1 and inferable) for d, t in zip(dims, target, strict=True))
+
+    def _reshape(self, x: Value, shape: Value) -> Value | None:
+        if self._has_shape(x, shape):
+            return x
+        if x.shape == (None,) and self.symbols.tokens(shape) in (
+            (-1, 1),
+            (self.symbols.length(x), 1),
+        ):
+            return x[:, None]
         return None
-    same = tuple(-1 if dim is None else dim for dim in x.shape) == tuple(target.tolist())
-    return x if same and x.shape.count(None) <= 1 and 0 not in x.shape else None
 
+    def _broadcast_to(self, x: Value, shape: Value) -> Value | None:
+        return x if self.symbols.dims(x) == self.symbols.tokens(shape) is not None else None
 
-def _cast(x: Value, *, dtype: Any) -> Value | None:
-    if x.dtype == dtype:
-        return x
-    inner = made_by(x, "cast")
-    if inner is None or not ir.is_integer(x.dtype) or not ir.is_integer(dtype):
+    def _tile(self, x: Value, multiples: Value) -> Value | None:
+        return x if x.shape is not None and multiples.known_elements() == (1,) * x.rank else None
+
+    def _equal(self, a: Value, b: Value) -> Value | None:
+        same = a.shape == b.shape and self.symbols.tokens(a) == self.symbols.tokens(b) is not None
+        return ir.broadcast_to(True, a.shape) if same else None
+
+    def _check(self, ok: Value, *details: Value, message: str) -> tuple[()] | None:
+        return () if ok.constant is not None and ok.constant.all() else None
+
+    def _select(self, condition: Value, *sides: Value) -> Value | None:
+        """A side that only repeats a scalar over the other side's shape can be that scalar."""
+        for filled, other in (sides, sides[::-1]):
+            node = made_by(filled, "broadcast_to")
+            if (
+                node
+                and node.inputs[0].shape == ()
+                and self.symbols.dims(filled) == self.symbols.dims(other) is not None
+            ):
+                return ir.select(
+                    condition, *(node.inputs[0] if x is filled else other for x in sides)
+                )
         return None
-    origin = inner.inputs[0]
-    widened = origin.dtype.kind == x.dtype.kind and origin.dtype.itemsize <= x.dtype.itemsize
-    return ir.cast(origin, dtype) if widened else None
+
+    def _add(self, a: Value, b: Value) -> Value | None:
+        return a if _is_integer_scalar(b, 0) else b if _is_integer_scalar(a, 0) else None
+
+    def _subtract(self, a: Value, b: Value) -> Value | None:
+        return a if _is_integer_scalar(b, 0) else None
+
+    def _divide(self, a: Value, b: Value) -> Value | None:
+        return a if _is_integer_scalar(b, 1) else None
+
+    def _cast(self, x: Value, *, dtype: Any) -> Value | None:
+        if x.dtype == dtype:
+            return x
+        inner = made_by(x, "cast")
+        if inner is None or not ir.is_integer(x.dtype) or not ir.is_integer(dtype):
+            return None
+        origin = inner.inputs[0]
+        widened = origin.dtype.kind == x.dtype.kind and origin.dtype.itemsize <= x.dtype.itemsize
+        return ir.cast(origin, dtype) if widened else None
+
+    def _ensure_shape(self, x: Value, *, shape: ir.Shape) -> Value | None:
+        return x if shape is None or ir.common_shape(x.shape, shape) == shape else None
+
+    def _transpose(self, x: Value, *, perm: tuple[int, ...]) -> Value | None:
+        inner = made_by(x, "transpose")
+        if inner is not None:
+            x, perm = inner.inputs[0], tuple(inner.attrs["perm"][axis] for axis in perm)
+        if x.shape is not None and list(perm) == sorted(perm):
+            return x
+        return None if inner is None else ir.transpose(x, perm=perm)
+
+    def _concat(self, *pieces: Value, axis: int) -> Value | None:
+        return pieces[0] if len(pieces) == 1 and pieces[0].shape else None
+
+    def _slice(self, x: Value, start: Value, stop: Value, *, axis: int, step: int) -> Value | None:
+        dims, end = self.symbols.dims(x), self.symbols.tokens(stop)
+        if not dims or not end or start.known_elements() != (0,) or step != 1:
+            return None
+        past = isinstance(end[0], int) and end[0] >= ir.first_known(x.dim(axis), ir.END)  # type: ignore[operator]
+        return x if past or end == (dims[axis],) else None
+
+    def _not(self, x: Value) -> Value | None:
+        inner = made_by(x, "not")
+        return inner.inputs[0] if inner else None
 
 
-def _ensure_shape(x: Value, *, shape: ir.Shape) -> Value | None:
-    return x if shape is None or ir.common_shape(x.shape, shape) == shape else None
-
-
-def _transpose(x: Value, *, perm: tuple[int, ...]) -> Value | None:
-    inner = made_by(x, "transpose")
-    if inner is not None:
-        x, perm = inner.inputs[0], tuple(inner.attrs["perm"][axis] for axis in perm)
-    if x.shape is not None and list(perm) == sorted(perm):
-        return x
-    return None if inner is None else ir.transpose(x, perm=perm)
-
-
-def _concat(*pieces: Value, axis: int) -> Value | None:
-    return pieces[0] if len(pieces) == 1 and pieces[0].shape else None
-
-
-def _slice(x: Value, start: Value, stop: Value, *, axis: int, step: int) -> Value | None:
-    if start.constant is None or stop.constant is None or step != 1 or x.shape is None:
-        return None
-    length = x.dim(axis)
-    reaches_end = stop.constant.item() >= (ir.END if length is None else length)
-    return x if start.constant.item() == 0 and reaches_end else None
-
-
-def _not(x: Value) -> Value | None:
-    inner = made_by(x, "not")
-    return inner.inputs[0] if inner else None
-
-
-_SIMPLIFICATIONS: dict[str, Callable[..., Value | None]] = {
-    "reshape": _reshape,
-    "cast": _cast,
-    "ensure_shape": _ensure_shape,
-    "transpose": _transpose,
-    "concat": _concat,
-    "slice": _slice,
-    "not": _not,
-}
+def _is_integer_scalar(x: Value, number: int) -> bool:
+    return ir.is_integer(x.dtype) and x.shape == () and x.known_elements() == (number,)

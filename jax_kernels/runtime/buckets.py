@@ -65,10 +65,15 @@ class _History:
 
 
 class Buckets:
-    """The policy for requests whose sizes have these roles. None marks a size that is static."""
+    """The policy for requests whose sizes have these roles. None marks a size that is static.
 
-    def __init__(self, roles: Sequence[Role | None], direct: bool, options: Options) -> None:
-        self.roles, self.options = roles, options
+    `twins` gives, for each size, the first that always equals it. Only that one has a capacity.
+    """
+
+    def __init__(
+        self, roles: Sequence[Role | None], twins: Sequence[int], direct: bool, options: Options
+    ) -> None:
+        self.roles, self.twins, self.options = roles, twins, options
         # The caller's own axes, such as a sequence's length, are worth finer buckets.
         self._inner_scale = (_SHORTEST_INNER, 1) if direct else (4 * _SHORTEST_INNER, 2)
         self.exact: set[int] = set()  # sizes that some op needs as constants
@@ -80,7 +85,8 @@ class Buckets:
         self._choose_pickers()
 
     def _places(self, *roles: Role) -> list[int]:
-        return [i for i, role in enumerate(self.roles) if role in roles and i not in self.exact]
+        own = (i for i, twin in enumerate(self.twins) if twin == i and i not in self.exact)
+        return [i for i in own if self.roles[i] in roles]
 
     def _choose_pickers(self) -> None:
         self._exact = _picker(sorted(self.exact))

@@ -11,6 +11,7 @@ from converter import ir, limits
 from converter.errors import InputError, ModelError
 from converter.ir import Array, Graph
 from converter.ir.interpreter import located
+from converter.passes.symbols import Symbols
 from jax_kernels.runtime.buckets import Buckets, Role
 from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.placement import Weights
@@ -37,9 +38,12 @@ class _Request:
 class DeviceStage:
     """`direct` says that the inputs are the caller's own rather than a host stage's."""
 
-    def __init__(self, graph: Graph, weights: Weights, options: Options, direct: bool) -> None:
+    def __init__(
+        self, graph: Graph, weights: Weights, options: Options, symbols: Symbols, direct: bool
+    ) -> None:
         self.graph, self.compilations = graph, 0
         self._weights, self._options, self._direct = weights, options, direct
+        self._symbols = symbols
         wanted = size_values(graph)
         self._shape_like = [
             i for i, x in enumerate(graph.inputs) if x in wanted and x.dtype != ir.BOOL
@@ -79,7 +83,8 @@ class DeviceStage:
             kind.append((i, inputs[i].shape))
         buckets = self._buckets.get(tuple(kind))
         if buckets is None:
-            fresh = Buckets(self._roles(inputs, size_inputs), self._direct, self._options)
+            roles, twins = self._roles(inputs, size_inputs), self._twins(inputs, size_inputs)
+            fresh = Buckets(roles, twins, self._direct, self._options)
             buckets = self._buckets.setdefault(tuple(kind), fresh)
         return _Request(inputs, batch, size_inputs, sizes, buckets)
 
@@ -94,6 +99,22 @@ class DeviceStage:
                 static = i in size_inputs or value.dim(axis) is not None
                 roles.append(None if static else "inner" if axis else leading)
         return roles + ["element" for i in size_inputs for _ in range(inputs[i].size)]
+
+    def _twins(self, inputs: Sequence[Array], size_inputs: Sequence[int]) -> list[int]:
+        """For each size, the first one that the graph shows to be always the same."""
+        values, symbols = self.graph.inputs, self._symbols
+        tokens = [
+            t
+            for x, array in zip(values, inputs, strict=True)
+            for t in symbols.dims(x) or [None] * array.ndim
+        ]
+        tokens += [
+            t for i in size_inputs for t in symbols.tokens(values[i]) or [None] * inputs[i].size
+        ]
+        first: dict[Hashable, int] = {}
+        return [
+            i if token is None else first.setdefault(token, i) for i, token in enumerate(tokens)
+        ]
 
     def _fitting(self, key: Hashable, request: _Request) -> Program | None:
         program = self.programs.get(key)

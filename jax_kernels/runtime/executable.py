@@ -8,9 +8,10 @@ from converter import ir
 from converter.errors import UnsupportedOpError
 from converter.ir import Array, Graph, Node, Value
 from converter.ir.interpreter import Interpreter
+from converter.passes.symbols import Symbols
 from jax_kernels import native
 from jax_kernels.runtime.device_stage import DeviceStage
-from jax_kernels.runtime.host_rules import bind_host_op
+from jax_kernels.runtime.host_shortcuts import bind_host_step
 from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.partition import partition
 from jax_kernels.runtime.placement import Weights
@@ -63,13 +64,16 @@ class _Pipeline:
         graph = owner.graph
         slots = {value: i for i, value in enumerate(graph.inputs)}
         self.steps: list[tuple[Any, list[int], bool]] = []
+        symbols = Symbols()
+        for node in graph.nodes:
+            symbols.visit(node.outputs)
         for stage in partition(graph, owner.demoted):
             if stage.on_host:
                 with native.using(owner.options.kernels):
-                    runner: Any = Interpreter(stage.graph, bind_host_op)
+                    runner: Any = Interpreter(stage.graph, bind_host_step)
             else:
                 direct = all(slots[x] < len(graph.inputs) for x in stage.graph.inputs)
-                runner = DeviceStage(stage.graph, owner.weights, owner.options, direct)
+                runner = DeviceStage(stage.graph, owner.weights, owner.options, symbols, direct)
             self.steps.append((runner, [slots[x] for x in stage.graph.inputs], stage.on_host))
             slots.update({x: len(slots) + i for i, x in enumerate(stage.graph.outputs)})
         from_program = {

@@ -1,6 +1,7 @@
 """One jitted program: a graph traced for one set of capacities, and the calling of it."""
 
 import contextlib
+import functools
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -55,7 +56,7 @@ class Program:
         self.graph, self.plan, self.options = graph, plan, options
         self._size_inputs, self._weights = size_inputs, weights
         self._ranks = [x.ndim for x in example]
-        axes = range(sum(self._ranks))
+        axes = plan.buckets.twins[: sum(self._ranks)]
         # A request fits if each of its axes lies between these.
         self.most = [plan.capacities.get(i, plan.sizes[i]) for i in axes]
         self.least = [0 if i in plan.capacities else plan.sizes[i] for i in axes]
@@ -109,7 +110,7 @@ class Program:
             read = lambda: lax.index_in_dim(sizes, place, keepdims=False)  # noqa: E731
             return Size.of(Unknown(low, high, read, place, given))
 
-        extents = [extent(place) for place in range(len(self.plan.sizes))]
+        extents = list(map(functools.cache(extent), self.plan.buckets.twins))
         elements = iter(extents[len(self.most) :])
         tensors = []
         for i, (value, dims) in enumerate(

@@ -73,6 +73,11 @@ def features_of(node: Node) -> list[Feature]:
     return _described(node.attrs["features"], node.inputs[1:])
 
 
+def origins(node: Node) -> list[tuple[Feature, int]]:
+    """For each result of a `parse_records` node: its feature, and its place among that one's."""
+    return [(f, i) for f in features_of(node) for i in range(len(_result_types(f, None)))]
+
+
 def _described(features: Sequence[tuple[Any, ...]], defaults: Sequence[Value]) -> list[Feature]:
     if sum(fields[-1] for fields in features) != len(defaults):
         raise ModelError("the features to parse and their defaults differ in number")

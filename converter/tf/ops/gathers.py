@@ -35,7 +35,10 @@ def resource_gather(variable: Variable, indices: Value, *, batch_dims: int = 0) 
 
 @lowers("GatherNd")
 def gather_nd(params: Value, indices: Value, *, bad_indices_policy: str = "") -> Value:
-    if params.shape is None or not all(params.shape) or not params.shape:
+    ignores = ignores_bad_indices(bad_indices_policy)
+    # Where each axis is indexed, an empty one already makes every index an error.
+    indexed = indices.shape[-1] or 0 if indices.shape and not ignores else 0
+    if not params.shape or not all(params.shape[indexed:]):
         # Unlike ONNX, TensorFlow refuses an empty or scalar `params`, whatever the policy.
         ir.check(ir.size(ir.shape(params)) > 0, message="params must be at least a vector")
         lookups = ir.reduce_prod(ir.shape(indices)[:-1])
@@ -43,8 +46,7 @@ def gather_nd(params: Value, indices: Value, *, bad_indices_policy: str = "") ->
         ir.check(ok, message="there are indices, but params is empty")
     message = f"TensorFlow takes at most {_DEEPEST_INDEX} coordinates per index"
     ir.check(ir.reduce_prod(ir.shape(indices)[-1:]) <= _DEEPEST_INDEX, message=message)
-    policy = "zero" if ignores_bad_indices(bad_indices_policy) else "error"
-    return ir.gather_nd(params, indices, out_of_range=policy)
+    return ir.gather_nd(params, indices, out_of_range="zero" if ignores else "error")
 
 
 @lowers("ResourceGatherNd", ignore=["dtype"])

@@ -37,7 +37,12 @@ def sparse_reshape(
     if width != len(old):
         raise InputError(f"indices of width {width} but a shape of rank {len(old)}")
     sound = all(facts.bounds(dim)[0] >= 0 for dim in old) and facts.bounds(total(old))[1] < 1 << 63
-    if sound and old == new:
+    given = [dim for dim in new if dim != -1]
+    missing: Extent = facts.floor_divide(total(old), total(given))
+    resolved = [missing if dim == -1 else dim for dim in new] if len(given) >= len(new) - 1 else new
+    if sound and old == resolved:
+        if given != new:
+            trace.require(facts.less(0, total(given)), "a -1 cannot be inferred beside a 0")
         return indices, shape
     count = indices.dims[0]
     data, dims, status = padded.sparse_reshape(
@@ -45,10 +50,8 @@ def sparse_reshape(
     )
     trace.status(status)
     result = Tensor(ir.INT64, (len(new),), dims)
-    given = [dim for dim in new if dim != -1]
     if sound and len(given) >= len(new) - 1 and all(facts.bounds(dim)[0] >= 0 for dim in given):
-        missing: Extent = facts.floor_divide(total(old), total(given))
-        result = trace.tracked([missing if dim == -1 else dim for dim in new], ir.INT64)
+        result = trace.tracked(resolved, ir.INT64)
     return Tensor(ir.INT64, (count, len(new)), data), result
 
 
