@@ -6,20 +6,57 @@ Called on concrete arrays, a kernel raises `sparsejit.InputError` on bad input, 
 arrays at 64 bits whatever `jax_enable_x64` says. Under your own `jit` or `vmap` it takes your
 program's dtypes, and cannot raise on a bad value: it stays in bounds, gives the result that its
 docstring states, and reports the error if the program is wrapped in `checkify.checkify`.
+
+Where the size of a result depends on the data, a kernel takes a static `capacity` and returns the
+true count last. Past the count its arrays hold zeros: pass `count=` on to the next kernel. A count
+above the capacity is an error. Under `jit` it is returned, and so is a count above the capacity of
+every later kernel that is given it. An entry outside the shape is an error, and is left out.
 """
 
+from jax_kernels.arithmetic import sparse_add, sparse_reduce, sparse_softmax, sparse_sum_duplicates
 from jax_kernels.containers import CSRMatrix, RowSparseTensor, SparseTensor
 from jax_kernels.coo import sparse_reorder, sparse_reshape
+from jax_kernels.csr import coo_to_csr, csr_to_coo, csr_transpose
+from jax_kernels.dense import dense_to_sparse, sparse_to_dense
+from jax_kernels.distinct import unique
+from jax_kernels.elements import gather_elements
 from jax_kernels.gather import gather_nd
+from jax_kernels.layout import (
+    sparse_concat,
+    sparse_fill_empty_rows,
+    sparse_retain,
+    sparse_slice,
+    sparse_transpose,
+)
 from jax_kernels.products import embedding_bag, sparse_dense_matmul
+from jax_kernels.reshaping import reshape
+from jax_kernels.row_sparse import row_sparse_transpose
 
 __all__ = [
     "CSRMatrix",
     "RowSparseTensor",
     "SparseTensor",
+    "coo_to_csr",
+    "csr_to_coo",
+    "csr_transpose",
+    "dense_to_sparse",
     "embedding_bag",
+    "gather_elements",
     "gather_nd",
+    "reshape",
+    "row_sparse_transpose",
+    "sparse_add",
+    "sparse_concat",
     "sparse_dense_matmul",
+    "sparse_fill_empty_rows",
+    "sparse_reduce",
     "sparse_reorder",
     "sparse_reshape",
+    "sparse_retain",
+    "sparse_slice",
+    "sparse_softmax",
+    "sparse_sum_duplicates",
+    "sparse_to_dense",
+    "sparse_transpose",
+    "unique",
 ]

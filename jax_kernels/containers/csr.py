@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from converter import limits
-from jax_kernels import calling
+from jax_kernels import calling, entries
 from jax_kernels.containers import parts
 from jax_kernels.containers.parts import Part
 from jax_kernels.containers.sparse_tensor import SparseTensor
+from jax_kernels.csr import coo_to_csr, csr_to_coo
 from jax_kernels.padded.operands import require
 
 
@@ -38,13 +39,15 @@ class CSRMatrix(parts.Container):
             indptr=parts.as_index_part("indptr", self.indptr),
             indices=parts.as_index_part("indices", self.indices),
             values=parts.as_part("values", self.values),
-            shape=parts.sizes("shape", self.shape),
+            shape=entries.sizes("shape", self.shape),
         )
 
     @classmethod
     def from_coo(cls, tensor: SparseTensor) -> Self:
         """The entries of a `SparseTensor` of rank 2, in any order. Columns come out sorted."""
         _require_matrix(tensor.shape)
+        if parts.on_device(tensor.indices, tensor.values):
+            return cls(*coo_to_csr(*tensor), tensor.shape)
         indices, values, shape = SparseTensor._sorted(*tensor._on_host())._on_host()
         limits.check_allocation([shape[0] + 1], indices.itemsize)
         indptr = np.searchsorted(indices[:, 0], np.arange(shape[0] + 1))
@@ -52,6 +55,8 @@ class CSRMatrix(parts.Container):
 
     def to_coo(self) -> SparseTensor:
         """A `SparseTensor` with the entries in the same order."""
+        if parts.on_device(self.indptr, self.indices, self.values):
+            return SparseTensor(*csr_to_coo(*self), self.shape)
         indptr, columns, values = self._on_host()
         rows = np.repeat(np.arange(self.shape[0]), np.diff(indptr).astype(np.int64))
         return SparseTensor(np.stack([rows, columns], axis=1, dtype=np.int64), values, self.shape)

@@ -74,12 +74,6 @@ def on_host(name: str, array: Part) -> np.ndarray:
     return np.asarray(array)
 
 
-def sizes(name: str, shape: Any) -> tuple[int, ...]:
-    known = calling.static_shape(name, shape)
-    require(min(known, default=0) >= 0, f"{name} {list(known)} has a negative size")
-    return known
-
-
 def check_integers(name: str, array: Part, shape: tuple[int, ...]) -> None:
     require(array.shape == shape, f"{name} must have shape {shape}, not {array.shape}")
     require(array.dtype.kind in "iu", f"{name} must be integers, not {array.dtype}")

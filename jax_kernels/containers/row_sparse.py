@@ -6,10 +6,11 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jax_kernels import calling
+from jax_kernels import calling, entries
 from jax_kernels.containers import parts
 from jax_kernels.containers.parts import Part
 from jax_kernels.containers.sparse_tensor import SparseTensor
+from jax_kernels.dense import sparse_to_dense
 from jax_kernels.padded.operands import require
 
 
@@ -30,7 +31,7 @@ class RowSparseTensor(parts.Container):
     shape: tuple[int, ...]
 
     def __post_init__(self) -> None:
-        shape, values = parts.sizes("shape", self.shape), parts.as_part("values", self.values)
+        shape, values = entries.sizes("shape", self.shape), parts.as_part("values", self.values)
         vars(self).update(
             indices=parts.as_index_part("indices", self.indices),
             values=values.reshape(0, *shape[1:]) if values.shape == (0,) else values,
@@ -47,19 +48,25 @@ class RowSparseTensor(parts.Container):
 
     def to_dense(self) -> Any:
         """A JAX array if the tensor holds any, else a NumPy array. Repeated rows add up."""
+        if parts.on_device(self.indices, self.values):
+            self._check()
+            return sparse_to_dense(self.indices[:, None], self.values, self.shape)
         return self.to_coo().to_dense()
 
     def to_coo(self) -> SparseTensor:
         """A `SparseTensor` with an entry for every cell of the stored rows."""
+        self._check()
+        xp: Any = jax.numpy if calling.is_traced(self.indices) else np
+        rows = xp.asarray(self.indices)
+        parts.check_range(rows[:, None], self.shape[:1])
+        places = xp.indices(self.values.shape).reshape(len(self.shape), self.values.size)
+        indices = xp.stack([rows[places[0]], *places[1:]], axis=1)
+        return SparseTensor(indices, self.values.ravel(), self.shape)
+
+    def _check(self) -> None:
         require(len(self.shape) > 0, "a scalar has no rows")
         parts.check_integers("indices", self.indices, (self.indices.size,))
         stored = (len(self.indices), *self.shape[1:])
         require(
             self.values.shape == stored, f"values must have shape {stored}, not {self.values.shape}"
         )
-        xp: Any = jax.numpy if calling.is_traced(self.indices) else np
-        rows = xp.asarray(self.indices)
-        parts.check_range(rows[:, None], self.shape[:1])
-        places = xp.indices(stored).reshape(len(stored), self.values.size)
-        indices = xp.stack([rows[places[0]], *places[1:]], axis=1)
-        return SparseTensor(indices, self.values.ravel(), self.shape)

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from converter import limits
-from jax_kernels import calling
+from jax_kernels import calling, entries
 from jax_kernels.containers import parts
 from jax_kernels.containers.parts import Part
+from jax_kernels.dense import sparse_to_dense
 from jax_kernels.padded.operands import only, require
 
 
@@ -63,7 +64,7 @@ class SparseTensor(parts.Container):
     @property
     def shape(self) -> tuple[int, ...]:
         """`dense_shape` as a tuple."""
-        return parts.sizes("dense_shape", self.dense_shape)
+        return entries.sizes("dense_shape", self.dense_shape)
 
     @classmethod
     def from_dense(cls, dense: Any) -> Self:
@@ -74,6 +75,8 @@ class SparseTensor(parts.Container):
 
     def to_dense(self) -> Any:
         """A JAX array if the tensor holds any, else a NumPy array. Duplicates add up."""
+        if parts.on_device(self.indices, self.values):
+            return sparse_to_dense(self.indices, self.values, self._checked_shape())
         indices, values, shape = self._on_host()
         limits.check_allocation(shape, values.itemsize)
         dense = np.full(math.prod(shape), parts.blank(values), values.dtype)

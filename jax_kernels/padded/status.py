@@ -28,6 +28,9 @@ class Code(enum.IntEnum):
     INDIVISIBLE = 11
     CELLS_DIFFER = 12
     ENTRIES_WITHOUT_CELLS = 13
+    POINTER = 14
+    COUNT = 15
+    CAPACITY = 16
 
 
 MESSAGES = {
@@ -44,6 +47,9 @@ MESSAGES = {
     Code.INDIVISIBLE: "the -1 in the new shape cannot be inferred: {limit} does not divide {value}",
     Code.CELLS_DIFFER: "the shape has {value} cells but the new shape has {limit}",
     Code.ENTRIES_WITHOUT_CELLS: "a shape with no cells cannot hold entries, and there are {value}",
+    Code.POINTER: "indptr must rise from 0 to {limit}, but is {value} at position {position}",
+    Code.COUNT: "a count of {value} does not fit arrays of {limit} entries",
+    Code.CAPACITY: "the result has {value} entries, more than the capacity of {limit}",
 }
 
 

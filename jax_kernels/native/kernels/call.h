@@ -113,6 +113,7 @@ enum class Code {
   kIndivisible = 11,
   kCellsDiffer = 12,
   kEntriesWithoutCells = 13,
+  kPointer = 14,
 };
 
 struct Status {
@@ -144,6 +145,7 @@ class Call {
   ~Call() = default;
 };
 
+void csr_transpose(const Call&);
 void embedding_bag(const Call&);
 void fill_empty_rows(const Call&);
 void gather_nd(const Call&);
