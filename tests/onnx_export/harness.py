@@ -20,10 +20,10 @@ ALL = [*NUMBERS, ir.BOOL, ir.STRING]
 _TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-5, "float64": 1e-12}
 
 
-def session(model):
+def session(model, threads=1):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads = threads
     source = str(model) if not hasattr(model, "graph") else model.SerializeToString()
     return onnxruntime.InferenceSession(source, options)
 

@@ -51,13 +51,13 @@ def checked(x):
 
 
 def checked_in_a_branch(x):
-    ir.branch(x[0] < 10, lambda: [], lambda: require(False))
+    ir.branch(x[0] < 10, list, lambda: require(False))
     return x + 1
 
 
 def checked_in_a_loop(x):
     def body(i):
-        ir.branch(i > 10, lambda: require(False), lambda: [])
+        ir.branch(i > 10, lambda: require(False), list)
         return [i + 1]
 
     ir.loop(lambda i: i < x[0], body, [0])

@@ -7,6 +7,7 @@ import pytest
 
 from converter import ir
 from converter.ir.ops.elementwise import ELEMENTWISE
+from converter.onnx.export import to_onnx
 from converter.onnx.export.rules import REFUSALS, RULES
 from converter.onnx.export.writer import CONTROL
 from tests.onnx_export.harness import (
@@ -18,6 +19,7 @@ from tests.onnx_export.harness import (
     both_fail,
     edges,
     sample,
+    session,
 )
 
 F, I = ir.FLOAT32, ir.INT64  # noqa: E741
@@ -177,9 +179,10 @@ def test_scatter_nd(reduction):
 
 
 def test_a_large_scatter_loses_no_update():
-    rows = np.zeros(100_000, int)
-    ones = np.ones((len(rows), 2), F)
-    agree(lambda x, rows: ir.segment_reduce(x, rows, 2, "add", 0), ones, rows, knowing=RANK)
+    operands = np.ones((200_000, 4), F), np.zeros(200_000, int)
+    module = Case(lambda x, rows: ir.segment_reduce(x, rows, 1, "add", 0), operands, "rank").module
+    feeds = dict(zip(module.inputs, operands, strict=True))
+    assert session(to_onnx(module), threads=4).run(None, feeds)[0].tolist() == [[200_000] * 4]
 
 
 @covers("nonzero", "unique")

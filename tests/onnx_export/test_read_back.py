@@ -10,7 +10,7 @@ from converter.ir.interpreter import Interpreter
 from converter.onnx.export import to_onnx
 from converter.onnx.importer import OnnxFrontEnd
 from jax_kernels.runtime import Executable, Options
-from tests.onnx_export.harness import sample
+from tests.onnx_export.harness import module_of, sample
 
 F = ir.FLOAT32
 
@@ -46,6 +46,16 @@ def test_the_interface_and_the_answers_are_the_same(module):
     request[1][0] = -1
     with pytest.raises(InputError, match="an id is out of range"):
         executable(request)
+
+
+def test_random_numbers_stay_fresh():
+    def draw():
+        return [ir.random([500], dtype=F, distribution=kind) for kind in ("uniform", "normal")]
+
+    run = Interpreter(OnnxFrontEnd(to_onnx(module_of(draw, []))).lower({}).graph)
+    (uniform, normal), (again, _) = run([]), run([])
+    assert normal.min() < 0 <= uniform.min() and uniform.max() < 1 < normal.max()
+    assert (uniform != again).any()
 
 
 def test_parts_that_are_no_longer_whole_stay_flat(module):

@@ -105,7 +105,11 @@ def test_local_functions():
             c = Clip(b, , high)
         }}
     """
-    body = "y0 = local.Leak(x) y1, y2 = local.Twice<rate=0.1>(x, top) y3, y4 = local.Twice<rate=2.0>(x)"
+    body = """
+        y0 = local.Leak(x)
+        y1, y2 = local.Twice<rate=0.1>(x, top)
+        y3, y4 = local.Twice<rate=2.0>(x)
+    """
     model = model_of("float[n] x", body, functions=functions, top=np.float32(0.2))
     assert_matches(model, [floats(6)], jit=False)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,6 @@ from onnx import NodeProto, ValueInfoProto, helper
 from converter import ir
 from converter.errors import UnsupportedOpError
 from converter.ir import Array, Graph, NeedsStatic, Node, Source, TensorType, Value
-from converter.ir.ops.control import format_check
 from converter.lowering import Unsupported
 from converter.onnx.export.primitives import ONNX_NODE
 from converter.onnx.export.rules import REFUSALS, RULES
@@ -170,15 +170,14 @@ class Writer:
 
     def _check(self, node: Node) -> list[str]:
         """ONNX has no assertion, but a Gather out of range is an error, which names the node."""
-        ok, *details = node.inputs
-        reached = self.scope.reached
+        ok, reached = node.inputs[0], self.scope.reached
 
         def operands() -> list[Value]:
             failed = ~(ok if ok.shape == () else ir.reduce_min(ok))
             # Constant folding must not meet the failure in a branch that is never taken.
             return [ir.constant([0]), ir.int64(failed if reached is None else failed & reached)]
 
-        message = format_check(node.attrs["message"], "?", "?" * len(details))  # type: ignore[arg-type]
+        message = re.sub(r"\{(position|\d+)\}", "?", node.attrs["message"])
         self._passed(*self.add("Gather", self._expand(operands), 1, f"{self._source}: {message}"))
         return []
 
@@ -211,8 +210,8 @@ class Writer:
         )
 
     def _branch(self, node: Node) -> list[str]:
-        flag = self._value(*self._expand(lambda: ir.scalar(node.inputs[0])), _FLAG)
-        opposite = self._value(*self._expand(lambda: ~flag), _FLAG)
+        flag = self._value(self._expand(lambda: ir.scalar(node.inputs[0]))[0], _FLAG)
+        opposite = self._value(self._expand(lambda: ~flag)[0], _FLAG)
         operands = [self._name(value) for value in node.inputs[1:]]
         arms = []
         for key, reached in (("on_true", flag), ("on_false", opposite)):

@@ -13,7 +13,7 @@ from converter.onnx.registry import lowers, refuse
 from converter.onnx.scope import Site
 from converter.onnx.tensors import Sparse, dtype_of
 
-_LITERALS = {"float": ir.FLOAT32, "int": ir.INT64, "string": ir.STRING}
+_LITERALS: dict[str, np.dtype] = {"float": ir.FLOAT32, "int": ir.INT64, "string": ir.STRING}
 
 
 @lowers("Constant", ignore=[f"value_{kind}{s}" for kind in _LITERALS for s in ("", "s")])

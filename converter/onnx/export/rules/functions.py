@@ -16,7 +16,9 @@ Function = Callable[..., Value]
 _HUGE = 1e30  # fits in a float32, and beyond it 1 is nothing even in a float64
 
 
-def _composes(op: str, float32: str | None = None, at_least: np.dtype = FLOAT32) -> Function:
+def _composes(
+    op: str, float32: str | None = None, at_least: np.dtype = FLOAT32
+) -> Callable[[Function], Function]:
     """Register a composition. `float32` names the ONNX op to use where that is wide enough."""
 
     def register(function: Function) -> Function:

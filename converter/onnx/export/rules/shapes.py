@@ -37,6 +37,9 @@ def _ensure_shape(x: Value, *, shape: ir.Shape) -> Value:
     for axis, dim in enumerate(shape):
         if dim is not None:
             ir.check(ir.equal(ir.dim(x, axis), dim), message=message)
+    if x.shape is None:
+        # Whoever reads the model learns the rank from the length of this shape.
+        return ir.reshape(x, ir.vector([], *(ir.dim(x, axis) for axis in range(len(shape)))))
     return x
 
 
