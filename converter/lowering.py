@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -124,11 +126,24 @@ class Refused:
         return [refusal for refusal in reversed(seen) if refusal.source is not None]
 
 
+_noted: contextvars.ContextVar[dict[Source, list[Any]]] = contextvars.ContextVar("noted")
+
+
+@contextlib.contextmanager
+def noting_results() -> Iterator[dict[Source, list[Any]]]:
+    """Collects what each node outside branches and loops is lowered to, producers first."""
+    token = _noted.set({})
+    try:
+        yield _noted.get()
+    finally:
+        _noted.reset(token)
+
+
 def attempt(source: Source, lower: Callable[[], list[Any]]) -> list[Any] | Refused:
     """Lower one node into the current builder, or say why not."""
     ir.current().source = source
     try:
-        return lower()
+        results = lower()
     except NeedsStatic as needs:
         return Refused(source, str(needs), needs=needs)
     except (Unsupported, Error) as error:
@@ -136,6 +151,10 @@ def attempt(source: Source, lower: Callable[[], list[Any]]) -> list[Any] | Refus
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         # A file may give any op any operands and attributes.
         return Refused(source, f"malformed node: {type(error).__name__}: {error}")
+    if (noted := _noted.get(None)) is not None and not ir.current().depth:
+        noted.pop(source, None)
+        noted[source] = results
+    return results
 
 
 def declare_inputs(
