@@ -1,6 +1,7 @@
 """Running a graph in NumPy: the host stage, and the reference for the jitted program."""
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from converter.ir.types import Array
 
 Step = Callable[..., Any]  # operands in; an array, or a tuple of them, out
 Binder = Callable[[Node], Step | None]
+
+_ROW_WRITE = {"reduction": "replace", "out_of_range": "error"}
 
 
 class Interpreter:
@@ -66,9 +69,15 @@ def _step(node: Node, bind: Binder) -> Step:
     step = bind(node)
     if step is not None:
         return step
-    graphs = {k: Interpreter(v, bind) for k, v in node.attrs.items() if isinstance(v, Graph)}
-    if graphs:
-        return functools.partial(_branch if node.op == "if" else _loop, **graphs)
+    if node.op == "if":
+        return functools.partial(
+            _branch, **{k: Interpreter(v, bind) for k, v in node.attrs.items()}
+        )
+    if node.op == "while":
+        writes = _list_writes(node.attrs["body"])
+        body = Interpreter(node.attrs["body"], lambda n: _write_row if n in writes else bind(n))
+        condition = Interpreter(node.attrs["condition"], bind)
+        return functools.partial(_loop, condition=condition, body=body, lists=[*writes.values()])
     evaluate = OPS[node.op].evaluate
     if evaluate is None:
         raise ModelError(f"{node.source}: {node.op} cannot be evaluated here")
@@ -81,8 +90,31 @@ def _branch(
     return tuple((on_true if truth(predicate) else on_false).run(operands))
 
 
-def _loop(*operands: Array, condition: Interpreter, body: Interpreter) -> tuple[Array, ...]:
+def _list_writes(body: Graph) -> dict[Node, int]:
+    """The scatters that may update a loop variable in place, as nothing else sees its elements."""
+    uses = Counter([*body.outputs, *(x for n in body.nodes if n.op != "shape" for x in n.inputs)])
+    return {
+        node: position
+        for position, (old, new) in enumerate(zip(body.inputs, body.outputs, strict=False))
+        if (node := new.producer) and node.op == "scatter_nd" and node.inputs[0] is old
+        if node.attrs == _ROW_WRITE and uses[old] == uses[new] == 1
+    }
+
+
+def _write_row(base: Array, indices: Array, updates: Array) -> Array:
+    fits = base.ndim and indices.shape == (1, 1) and updates.shape == (1, *base.shape[1:])
+    if fits and 0 <= (row := indices.item()) < len(base):
+        base[row : row + 1] = updates
+        return base
+    return OPS["scatter_nd"].evaluate(base, indices, updates, **_ROW_WRITE)  # type: ignore[misc]
+
+
+def _loop(
+    *operands: Array, condition: Interpreter, body: Interpreter, lists: Sequence[int]
+) -> tuple[Array, ...]:
     state, carried = list(operands), len(body._outputs)
+    for position in lists:
+        state[position] = state[position].copy()
     while truth(condition.run(state)[0]):
         state[:carried] = body.run(state)
     return tuple(state[:carried])
