@@ -3,10 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax.numpy as jnp
+
 from converter import loading
+from converter.errors import InputError
 from converter.ir import Spec
 from converter.lowering import FrontEnd
 from jax_kernels.runtime import Options, Session
+from jax_kernels.runtime.trainable import JaxFunction, with_weights
 
 
 class Model:
@@ -32,6 +36,29 @@ class Model:
     def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
         """Run one request. Raises InputError where TensorFlow or onnxruntime would reject it."""
         return self._session(inputs, **named)
+
+    def warm_up(self, example: Mapping[str, Any], max_batch: int = 512) -> None:
+        """Compile ahead of traffic: for requests like `example`, of any batch up to `max_batch`."""
+        if not isinstance(max_batch, int) or max_batch < 1:
+            raise InputError(f"max_batch must be a positive integer, not {max_batch!r}")
+        arrays = self._session.read(example, {})
+        self._session.executable_for(arrays).warm_up(arrays, max_batch)
+
+    def as_jax(self, example: Mapping[str, Any]) -> tuple[JaxFunction, dict[str, Any]]:
+        """A pure `fn(params, inputs)` for your own jit, grad and vmap, and its `params`.
+
+        `params` holds the float weights under their checkpoint names. `inputs` is a request, or
+        `fn.prepare(request)`, which runs the host stage and pads. Sizes that only the data tells
+        get the room that they have in `example`.
+        """
+        arrays = self._session.read(example, {})
+        function = JaxFunction(self._session.module(), arrays, self._session.options.kernels)
+        return function, {name: jnp.asarray(data) for name, data in function.params.items()}
+
+    def with_params(self, params: Mapping[str, Any]) -> "Model":
+        """A model with these weights in place of some or all of its own. This one is unchanged."""
+        module = with_weights(self._session.module(), params)
+        return Model(loading.StoredModule(module), self._session.options)
 
     def save(self, path: loading.PathLike) -> None:
         """Write a `.sjit` file, which stands alone, or an `.onnx` file."""

@@ -31,9 +31,11 @@ class Code(enum.IntEnum):
     POINTER = 14
     COUNT = 15
     CAPACITY = 16
+    REJECTED = 100  # by a whole model, which the C++ never reports
 
 
 MESSAGES = {
+    Code.REJECTED: "the input is rejected: call the function outside jit to see why",
     Code.INDEX: "index {value} at position {position} is not in [0, {limit})",
     Code.WRAPPED_INDEX: "index {value} at position {position} is not in [-{limit}, {limit})",
     Code.ROW: "row {value} at position {position} is not in [0, {limit})",

@@ -7,7 +7,7 @@ capacity only ever grows; an outsized request gets a bucket of its own and slows
 """
 
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -129,6 +129,29 @@ class Buckets:
             plan.capacities[i] = max(capacity, _FEWEST_ENTRIES) if lists else capacity
         plan.largest_bound = max(1 << 16, 4 * max(plan.capacities.values(), default=0))
         return plan
+
+    def forecast(
+        self, sizes: Sequence[int], batch: int, max_batch: int
+    ) -> Iterator[tuple[int, list[int]]]:
+        """For each bucket up to `max_batch`, sizes in proportion to these, with room to spare."""
+        self._inner_varies, bucket = True, self.options.smallest_bucket
+        while True:
+            scaled = list(sizes)
+            for i in self._places("leading", "entries", "element"):
+                if 0 <= sizes[i] - batch <= (self.roles[i] != "element"):
+                    scaled[i] = bucket + sizes[i] - batch
+                elif self.roles[i] != "element":
+                    self._has_lists = True
+                    scaled[i] = -(-sizes[i] * bucket // max(batch, 1))
+                    # Twice as much, unless that would belong to the bucket of a heavier load.
+                    ceiling = _FEWEST_ENTRIES * bucket << 2 * _magnitude(
+                        scaled[i], _FEWEST_ENTRIES * bucket, 2
+                    )
+                    scaled[i] = min(2 * scaled[i], ceiling)
+            yield bucket, [scaled[twin] for twin in self.twins]
+            if bucket >= max_batch:
+                return
+            bucket = round_up(bucket + 1)
 
     def history(self, load: Hashable, site: Site) -> _History:
         return self._histories.setdefault((load, site), _History())

@@ -8,6 +8,7 @@ import numpy as np
 from converter import ir
 from converter.errors import InputError
 from converter.ir import Array, TensorType
+from jax_kernels.calling import is_traced
 
 
 def as_array(name: str, given: Any, declared: TensorType) -> Array:
@@ -27,6 +28,22 @@ def as_array(name: str, given: Any, declared: TensorType) -> Array:
             f"input '{name}' must have shape {ir.format_shape(shape)}, not {list(array.shape)}"
         )
     return array
+
+
+def as_traced(name: str, given: Any, declared: TensorType) -> Any:
+    """`as_array`, but a value of the caller's own trace is only checked."""
+    if not is_traced(given):
+        return as_array(name, given, declared)
+    kinds = [
+        ir.is_float(dtype) or dtype.kind.replace("u", "i")
+        for dtype in (given.dtype, declared.dtype)
+    ]
+    exact = ir.is_float(declared.dtype) or np.can_cast(given.dtype, declared.dtype)
+    if kinds[0] != kinds[1] or not exact or not ir.fits(given.shape, declared.shape):
+        raise InputError(
+            f"input '{name}' must be {declared}, not {TensorType(given.dtype, given.shape)}"
+        )
+    return given
 
 
 def _strings(name: str, given: Any) -> Array:

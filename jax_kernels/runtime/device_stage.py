@@ -1,11 +1,11 @@
 """A numeric graph as a family of programs: finding the one that fits a request, or compiling it."""
 
+import dataclasses
 import itertools
 import operator
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 
 from converter import ir, limits
 from converter.errors import InputError, ModelError
@@ -26,7 +26,7 @@ _OUTSIZED_GROWTH, _OUTSIZED_LENGTH = 16, 1 << 16
 _MOST_ATTEMPTS = 200
 
 
-@dataclass
+@dataclasses.dataclass
 class _Request:
     inputs: Sequence[Array]
     batch: int
@@ -73,6 +73,12 @@ class DeviceStage:
         if report.kind == "error":
             raise outcome.error(report)
         return self._settle(request, (program, outcome, report))
+
+    def warm_up(self, example: Sequence[Array], batch: int, max_batch: int) -> None:
+        """After the example has run: compile each bucket for the example's sizes, scaled to it."""
+        request = self._request(example, batch)
+        for bucket, sizes in request.buckets.forecast(request.sizes, batch, max_batch):
+            self._program(dataclasses.replace(request, batch=bucket, sizes=sizes), {}, None, False)
 
     def _request(self, inputs: Sequence[Array], batch: int) -> _Request:
         sizes = list(itertools.chain.from_iterable([x.shape for x in inputs]))

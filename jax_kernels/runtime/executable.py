@@ -1,8 +1,11 @@
 """A graph, ready to run: NumPy arrays in, NumPy arrays out."""
 
+import dataclasses
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
+
+from jax.sharding import Mesh
 
 from converter import ir
 from converter.errors import UnsupportedOpError
@@ -12,9 +15,10 @@ from converter.passes.symbols import Symbols
 from jax_kernels import native
 from jax_kernels.runtime.device_stage import DeviceStage
 from jax_kernels.runtime.host_shortcuts import bind_host_step
+from jax_kernels.runtime.mesh import MeshWeights
 from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.partition import partition
-from jax_kernels.runtime.placement import Weights
+from jax_kernels.runtime.placement import Weights, find_device
 from jax_kernels.runtime.trace import NeedsHost
 
 
@@ -22,10 +26,13 @@ class Executable:
     """Safe to call from many threads."""
 
     def __init__(self, graph: Graph, options: Options | None = None) -> None:
-        self.graph, self.options = graph, options or Options()
-        self.weights = Weights(self.options.device)
+        options = options or Options()
+        device = find_device(options.device)
+        self.weights = MeshWeights(device, graph) if isinstance(device, Mesh) else Weights(device)
+        smallest = max(options.smallest_bucket, self.weights.smallest_bucket)
+        self.graph, self.options = graph, dataclasses.replace(options, smallest_bucket=smallest)
         self.demoted: list[Node] = []  # numeric nodes that run on the host, lacking a padded rule
-        self._batch_size = _batch_reader(graph.inputs)
+        self._batch_size = batch_reader(graph.inputs)
         self._retired_compilations = 0
         self._lock = threading.Lock()
         self._pipeline = _Pipeline(self)
@@ -47,6 +54,16 @@ class Executable:
                 return pipeline(inputs, self._batch_size(inputs))
             except NeedsHost as needs:
                 self._demote(needs.node, pipeline)
+
+    def warm_up(self, example: Sequence[Array], max_batch: int) -> None:
+        """Compile for every batch size up to `max_batch`, for requests otherwise like this one."""
+        self(example)
+        values, batch = list(example), self._batch_size(example)
+        for stage, slots, on_host in self._pipeline.steps:
+            operands = [values[slot] for slot in slots]
+            if not on_host:
+                stage.warm_up(operands, batch, max_batch)
+            values += stage(operands) if on_host else stage(operands, batch)
 
     def _demote(self, node: Node, pipeline: "_Pipeline") -> None:
         with self._lock:
@@ -96,7 +113,7 @@ class _Pipeline:
         ]
 
 
-def _batch_reader(inputs: Sequence[Value]) -> Callable[[Sequence[Array]], int]:
+def batch_reader(inputs: Sequence[Value]) -> Callable[[Sequence[Array]], int]:
     """How to tell a request's batch size. A wrong guess costs padding or programs, no more."""
 
     def could_be(value: Value, rank: int) -> bool:

@@ -7,21 +7,43 @@ from typing import Any
 import jax
 import numpy as np
 
+from converter.errors import Error
 from converter.ir import Array, Graph, Value
 from jax_kernels.runtime.sizes import Extent
 from jax_kernels.runtime.tensor import Tensor
 
 # A constant up to this many elements is written into the program, where rules can see it.
 _LARGEST_EMBEDDED = 64
+_INSTALL = {"gpu": "pip install 'sparsejit[cuda]'", "tpu": "pip install 'sparsejit[tpu]'"}
+
+
+def find_device(device: Any) -> Any:
+    """The jax.Device or Mesh that is meant. There is no fall-back to another kind."""
+    if device is None:
+        device = jax.config.jax_default_device or jax.devices()[0]
+    if isinstance(device, jax.Device | jax.sharding.Mesh):
+        return device
+    if not isinstance(device, str) or device not in ("cpu", *_INSTALL):
+        raise Error(f"device must be 'cpu', 'gpu', 'tpu', a jax.Device or a Mesh, not {device!r}")
+    try:
+        return jax.devices(device)[0]
+    except RuntimeError:
+        found = sorted({d.platform for d in jax.devices()})
+        remedy = (
+            f"install its plugin ({_INSTALL[device]})"
+            if device in _INSTALL
+            else "check JAX_PLATFORMS"
+        )
+        raise Error(f"JAX finds no {device.upper()}, only {', '.join(found)}: {remedy}") from None
 
 
 class Weights:
     """For one device. All programs of a model share one of these."""
 
+    smallest_bucket = 1
+
     def __init__(self, device: Any) -> None:
-        self.device = device or jax.config.jax_default_device or jax.devices()[0]
-        if isinstance(self.device, str):
-            self.device = jax.devices(self.device)[0]
+        self.device = device
         self.sharding: Any = jax.sharding.SingleDeviceSharding(self.device)
         self.compiler_options: dict[str, Any] = {}
         self._placed: dict[int, tuple[Array, Any]] = {}

@@ -1,7 +1,7 @@
 """From what a caller passes to the arrays that a graph takes, and back to named outputs."""
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,13 @@ from converter import ir
 from converter.errors import InputError
 from converter.ir import Array, Spec
 from converter.ir.graph import SPARSE_PARTS
+from jax_kernels.containers import SparseTensor
 from jax_kernels.runtime.conversion import as_array
 
 
 class RequestReader:
-    def __init__(self, specs: Mapping[str, Spec]) -> None:
-        self._specs = specs
+    def __init__(self, specs: Mapping[str, Spec], convert: Callable[..., Any] = as_array) -> None:
+        self._specs, self._convert = specs, convert
         self._names = ir.part_names(specs)
         self._types = [type for spec in specs.values() for type in spec.part_types()]
         self._places = {name: place for place, name in enumerate(self._names)}
@@ -68,7 +69,7 @@ class RequestReader:
     def _set(self, arrays: list[Any], place: int, given: Any) -> None:
         if arrays[place] is not None:
             raise InputError(f"input '{self._names[place]}' is given twice")
-        arrays[place] = as_array(self._names[place], given, self._types[place])
+        arrays[place] = self._convert(self._names[place], given, self._types[place])
 
     def _default(self, place: int, arrays: list[Any]) -> Array:
         if self._defaults[place] is None:
@@ -92,8 +93,6 @@ def _sparse_parts(given: Any) -> tuple[Any, Any, Any] | None:
         return given["indices"], given["values"], given["dense_shape"]
     if all(hasattr(given, part) for part in SPARSE_PARTS):
         return given.indices, given.values, given.dense_shape
-    from jax_kernels import SparseTensor
-
     if hasattr(given, "tocoo"):
         return _sparse_parts(SparseTensor.from_scipy(given))
     if hasattr(given, "nse"):
@@ -129,8 +128,6 @@ class _Outputs(dict[str, Any]):
 def name_outputs(specs: Mapping[str, Spec], arrays: Sequence[Array]) -> dict[str, Any]:
     if len(arrays) == len(specs):
         return _Outputs(zip(specs, arrays, strict=True))
-    from jax_kernels import SparseTensor
-
     rest = iter(arrays)
     return _Outputs(
         (name, SparseTensor(next(rest), next(rest), next(rest)) if spec.sparse else next(rest))

@@ -13,6 +13,7 @@ from converter.ir import Array, Module, Spec
 from converter.lowering import FrontEnd, Level, NeedsInputs
 from jax_kernels.runtime.executable import Executable
 from jax_kernels.runtime.options import Options
+from jax_kernels.runtime.placement import find_device
 from jax_kernels.runtime.requests import RequestReader, name_outputs
 
 
@@ -21,6 +22,7 @@ class Session:
 
     def __init__(self, front_end: FrontEnd, options: Options | None = None) -> None:
         self.front_end, self.options = front_end, options or Options()
+        find_device(self.options.device)
         self._module: Module | None = None
         # A model whose graph depends on its request is lowered for each variant of these inputs.
         self._depends_on: dict[str, Level] = {}

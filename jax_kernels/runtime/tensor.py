@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from converter.ir import Array
+from converter.ir import Array, Node
 from jax_kernels.runtime.sizes import Extent, Size
 
 
@@ -45,6 +45,15 @@ class Tensor:
 
     def __str__(self) -> str:
         return format_dims(self.dims)
+
+
+def reads_rows(node: Node) -> bool:
+    """Whether the node only looks up rows of its first operand, which may then be split by rows."""
+    if node.op == "gather":
+        return node.attrs["axis"] == 0
+    if node.op == "gather_nd":
+        return not node.attrs["batch_dims"] and bool(node.inputs[1].dim(-1))
+    return node.op == "embedding_bag"
 
 
 def format_dims(dims: Sequence[Extent]) -> str:

@@ -9,7 +9,7 @@ from converter import ir
 from converter.errors import InputError
 from converter.ir import Graph, Node, Value
 from converter.ir.builder import FOLD_GROWTH
-from jax_kernels.runtime.tensor import RULES, Tensor
+from jax_kernels.runtime.tensor import RULES, Tensor, reads_rows
 from jax_kernels.runtime.trace import NeedsHost, Plan, Trace
 from jax_kernels.runtime.tracking import size_values, track
 
@@ -39,7 +39,8 @@ class Tracer(Trace):
                 needs.node = node  # the outermost node has the last word
                 raise
             tensors.update(zip(node.outputs, results, strict=True))
-        return [use(value) for value in graph.outputs]
+        outputs = [use(value) for value in graph.outputs]
+        return [x if x.row_shards is None else self.tensor(x.data, x.dims) for x in outputs]
 
     def _current(self, x: Tensor) -> Tensor:
         """The tensor, in the light of the lengths that have since been found equal."""
@@ -47,6 +48,9 @@ class Tracer(Trace):
         return x if unchanged else self.tensor(x.data, x.dims)
 
     def _apply(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
+        for i, x in enumerate(operands):
+            if x.row_shards is not None and not node.subgraphs and (i or not reads_rows(node)):
+                operands[i] = self.tensor(x.data, x.dims)  # without the last shard's spare rows
         results = _fold(node, operands)
         if results is None:
             wanted = any(output in self._wanted for output in node.outputs)

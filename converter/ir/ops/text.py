@@ -68,6 +68,9 @@ def _sparse_matrix(dtype: np.dtype) -> tuple[TensorType, ...]:
 def string_index(keys: Value, queries: Value) -> TensorType:
     """The position of each query among `keys`, a constant vector of distinct strings, or -1."""
     shared_dtype("string_index", keys, queries, kinds="s")
+    _require(
+        keys.constant is not None and keys.rank == 1, "a table's keys must be a constant vector"
+    )
     return TensorType(INT64, queries.shape)
 
 
