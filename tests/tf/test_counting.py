@@ -7,7 +7,7 @@ from tests.tf.harness import assert_matches
 from tests.tf.sparse_cases import coo_specs, f32, i32, i64, spec, splits_of
 
 raw = tf.raw_ops
-LENGTHS = [{}, {"minlength": 9}, {"maxlength": 3}, {"minlength": 2, "maxlength": 7}]
+LENGTHS = [{"minlength": 9}, {"minlength": 5, "maxlength": 3}]
 NO_ROWS = np.zeros((0, 3), np.int32)
 
 

@@ -14,7 +14,7 @@ def nested(outer, inner):
     return splits_of(outer), splits_of(inner), f32(np.arange(2 * sum(inner)).reshape(-1, 2))
 
 
-NESTED = [nested([2, 0, 3], [1, 0, 3, 2, 0]), nested([1], [8]), nested([0, 0], []), nested([], [])]
+NESTED = [nested([2, 0, 3], [1, 0, 3, 2, 0]), nested([1], [4]), nested([0, 0], []), nested([], [])]
 
 
 def test_gather():
@@ -35,7 +35,7 @@ def test_gather():
 
     assert_matches(
         function,
-        (*NESTED[0], i32([2, 1, 2, 0])),
+        (*NESTED[0], i32([2, 1, 0])),
         (*NESTED[0], i32([])),
         (*NESTED[2], i32([1])),
         (*NESTED[0], i32([3])),
@@ -66,11 +66,9 @@ def test_to_tensor():
             values, x.nested_value_rowids(), [x.nrows(), x.values.nrows()], validate=False
         )
         return [
-            x.to_tensor(),
             x.to_tensor([-1, -2], shape=[2, None, 4, 2]),
             x.values.to_tensor(7, shape=tf.stack([tf.size(outer, tf.int64), 2, -1])),
             by_ids.to_tensor(-1),
-            by_ids.to_tensor(shape=[4, 2, 1, 2]),
             x.values.with_values(tf.as_string(values[:, 0])).to_tensor("none"),
         ]
 

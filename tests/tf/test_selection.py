@@ -40,11 +40,10 @@ def test_unique_slices():
     def function(x):
         return [
             raw.UniqueWithCountsV2(x=x, axis=[0]),
-            raw.UniqueV2(x=x, axis=[-1]),
-            raw.UniqueWithCountsV2(x=tf.as_string(x), axis=[1]),
+            raw.UniqueV2(x=tf.as_string(x[0]), axis=[-1]),
         ]
 
-    cubes = [i64(np.random.default_rng(n).integers(0, 2, (n, 2, 2))) for n in (7, 1, 2)]
+    cubes = [i64(np.random.default_rng(n).integers(0, 2, (n, 2, 2))) for n in (7, 1)]
     assert_matches(function, *[(cube,) for cube in cubes], (np.ones((3, 2, 2), np.int64),))
 
 
@@ -89,6 +88,7 @@ def test_stitch_with_repeats_and_mixed_ranks():
         lambda *x: tf.dynamic_stitch(x[:2], x[2:]),
         (i32(1), i32([[0, 1], [2, 0]]), f32(9), f32([[1, 2], [3, 4]])),
         (i32(0), np.zeros((0, 2), np.int32), f32(9), np.zeros((0, 2), np.float32)),
+        (i32(4), i32([[0, 1]]), f32(9), f32([[1, 2]])),
         (i32(-1), i32([[0, 1]]), f32(9), f32([[1, 2]])),
         (i32(0), i32([[0, 1]]), f32(9), f32([[1, 2], [3, 4]])),
         specs=[

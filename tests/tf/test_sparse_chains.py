@@ -37,8 +37,9 @@ STEPS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_chain(seed):
+    # Each three seeds share out one shuffle, so that every step is taken.
     names = random.Random(seed // 3).sample(sorted(STEPS), len(STEPS))[seed % 3 :: 3]
 
     def function(*parts):

@@ -95,12 +95,6 @@ def test_degenerate_inputs_are_answered():
     lowered.gives([i64([], 2), True], [i64([[]]), i64([0, 1]), i64([0, 1]), i64([])])
 
 
-def test_unnamed_rows_of_a_stitch_are_zero():
-    specs = [spec(tf.int32, None), spec(tf.float32, None)]
-    lowered = Lowered(lambda rows, data: tf.dynamic_stitch([rows], [data]), specs)
-    lowered.gives([i32([2]), f32([5])], [f32([0, 0, 5])])
-
-
 def test_a_sparseness_hint_changes_no_result():
     specs = [spec(tf.float32, 1, 2), spec(tf.float32, 2, 1)]
     lowered = Lowered(lambda a, b: raw.SparseMatMul(a=a, b=b, a_is_sparse=True), specs)

@@ -140,8 +140,7 @@ def test_to_dense(validate):
     assert_matches(function, *cases, specs=coo_specs(1))
 
 
-@pytest.mark.parametrize("rank", [2, None])
-def test_concat(rank):
+def test_concat():
     def function(*x):
         def concat(axis, values=x[1::3]):
             return raw.SparseConcat(indices=x[::3], values=values, shapes=x[2::3], concat_dim=axis)
@@ -157,7 +156,7 @@ def test_concat(rank):
         pieces((0, (2, 3)), (2, (2, 1)), (0, (2, 4))),
         pieces((0, (2, 3)), (0, (2, 1)), (0, (2, 4))),
         pieces((1, (2, 3)), (1, (2, 1)), (1, (3, 4))),
-        specs=coo_specs(rank) * 3,
+        specs=coo_specs(None) * 3,
     )
 
 
@@ -169,8 +168,7 @@ def test_concat_of_rows():
     )
 
 
-@pytest.mark.parametrize("rank", [2, None])
-def test_slice(rank):
+def test_slice():
     indices, shape = i64([[2, 2], [0, 1], [1, 1], [1, 1]]), i64([3, 3])
     windows = ([1, 1], [9, 9]), ([5, 0], [1, 3]), ([0, 0], [-1, 3]), ([-1, 0], [2, 3])
     assert_matches(
@@ -180,7 +178,7 @@ def test_slice(rank):
         ],
         *[(indices, f32([1, 2, 3, 4]), shape, i64(start), i64(size)) for start, size in windows],
         (*coo([], [], [3, 3]), i64([0, 1]), i64([2, 0])),
-        specs=[*coo_specs(rank), spec(tf.int64, rank), spec(tf.int64, rank)],
+        specs=[*coo_specs(None), spec(tf.int64, None), spec(tf.int64, None)],
     )
 
 

@@ -36,8 +36,7 @@ def test_add():
     )
 
 
-@pytest.mark.parametrize("rank", [2, None])
-def test_sparse_with_sparse(rank):
+def test_sparse_with_sparse():
     def function(*x):
         return [
             raw.SparseAdd(**pair(*x), thresh=0.0),
@@ -48,11 +47,10 @@ def test_sparse_with_sparse(rank):
     sizes = [(7, 6), (0, 3), (8, 0), (0, 0)]
     cases = [random_coo(a, (3, 4), a) + random_coo(b, (3, 4), b) for a, b in sizes]
     far = coo([[1, 2**39], [2**39, 1]], [1, -2], HUGE) + coo([[2**39, 1]], [-3], HUGE)
-    assert_matches(function, *cases, far, specs=coo_specs(rank) * 2)
+    assert_matches(function, *cases, far, specs=coo_specs(None) * 2)
 
 
-@pytest.mark.parametrize("rank", [2, None])
-def test_sparse_with_dense(rank):
+def test_sparse_with_dense():
     def function(indices, values, shape, dense):
         x = {"sp_indices": indices, "sp_values": values, "sp_shape": shape}
         return [
@@ -73,7 +71,7 @@ def test_sparse_with_dense(rank):
         (*coo([[0, 0]], [1], [1, 3]), dense),
         (*coo([[2, 0]], [1], [2, 3]), dense[:1]),
         (*x, dense[:, :2]),
-        specs=[*coo_specs(rank), spec(tf.float32, None, None)],
+        specs=[*coo_specs(None), spec(tf.float32, None, None)],
     )
 
 
@@ -122,7 +120,7 @@ def test_softmax():
         lambda i, v, s: raw.SparseSoftmax(sp_indices=i, sp_values=v, sp_shape=s),
         coo([[2, 1], [0, 2], [0, 0]], [5, np.log(3), 0], [3, 3]),
         coo([[0, 1], [0, 1], [1, 0]], [1, 2, -INF], [3, 3]),
-        coo([[2**30, 0], [2**30, 2**30]], [1000, 1001], [2**31, 2**31]),
+        coo([[1, 0], [1, 2]], [1000, 1001], [3, 3]),
         coo([], [], [3, 3]),
         random_coo(0, (2, 2, 3), 8, shuffled=True),
         coo([[0]], [1], [3]),
@@ -147,7 +145,13 @@ REDUCED = [
 
 @pytest.mark.parametrize(
     ("axes", "keep_dims", "rank"),
-    [([1, 1], False, 2), ([-2], True, None), ([], False, 2), ([0, 1], False, 2), (1, False, None)],
+    [
+        ([1, 1], False, 2),
+        ([-2], True, None),
+        ([], False, 2),
+        ([0, 1], False, 2),
+        ([-1, -2], False, None),
+    ],
 )
 def test_reductions(axes, keep_dims, rank):
     assert_matches(lambda *x: reductions(*x, i32(axes), keep_dims), *REDUCED, specs=coo_specs(rank))

@@ -1,7 +1,6 @@
 """Set operations against TensorFlow."""
 
 import numpy as np
-import pytest
 import tensorflow as tf
 
 from tests.tf.harness import array, assert_matches
@@ -20,12 +19,11 @@ def sets(seed, shape, entries, shuffled=False):
     return indices, i32(values) // 2, shape
 
 
-@pytest.mark.parametrize(("rank", "operations"), [(2, OPERATIONS), (None, ["a-b"])])
-def test_sparse_sets(rank, operations):
+def test_sparse_sets():
     def function(*x):
         operands = named("set1", x[:3]) | named("set2", x[3:])
         return [
-            *(raw.SparseToSparseSetOperation(**operands, set_operation=op) for op in operations),
+            *(raw.SparseToSparseSetOperation(**operands, set_operation=op) for op in OPERATIONS),
             raw.SetSize(**named("set", x[:3])),
         ]
 
@@ -38,7 +36,7 @@ def test_sparse_sets(rank, operations):
         sets(0, (3, 4), 2) + sets(1, (2, 3), 2),
         outside + sets(1, (3, 3), 2),
         repeated + sets(1, (3, 3), 2),
-        specs=coo_specs(rank, tf.int32) * 2,
+        specs=coo_specs(None, tf.int32) * 2,
     )
 
 

@@ -9,7 +9,7 @@ from converter.ir import Value
 from converter.ir.ops.reductions import accumulator
 from converter.tf.ops import coo
 from converter.tf.ops.coo import Coo
-from converter.tf.ops.operands import require_equal
+from converter.tf.ops.operands import require_equal, static_ints
 from converter.tf.registry import lowers
 
 
@@ -103,8 +103,9 @@ def sparse_dense_elementwise(
     return combine(x.values, entries_of(dense, x))
 
 
-for _name, _combine in {"Add": ir.add, "Mul": ir.multiply, "Div": _divide}.items():
-    lowers(f"SparseDenseCwise{_name}")(functools.partial(sparse_dense_elementwise, _combine))
+lowers("SparseDenseCwiseAdd")(functools.partial(sparse_dense_elementwise, ir.add))
+lowers("SparseDenseCwiseMul")(functools.partial(sparse_dense_elementwise, ir.multiply))
+lowers("SparseDenseCwiseDiv")(functools.partial(sparse_dense_elementwise, _divide))
 
 
 @lowers("SparseTensorDenseMatMul")
@@ -145,11 +146,23 @@ def sparse_softmax(indices: Value, values: Value, shape: Value) -> Value:
     return softmax_by_row(*coo.reordered(x.indices, x.values))
 
 
+def _without(x: Value, place: int) -> Value:
+    rest: Value = ir.concat(x[..., :place], x[..., place:][..., 1:], axis=-1)
+    return rest
+
+
 def _projected(x: Coo, axes: Value, keep_dims: bool) -> Coo:
     """x without `axes`, or with them at size 1. Entries that are to be reduced share an index."""
     reduced = coo.axis_mask(axes, x.shape)
     if keep_dims:
         return Coo(ir.select(reduced, 0, x.indices), x.values, ir.select(reduced, 1, x.shape))
+    listed = None if axes.constant is None else set(static_ints(axes))
+    if x.shape.dim(0) is None and listed is not None and len({a < 0 for a in listed}) < 2:
+        # By slices, so that the rank of the result follows from sizes and not from data.
+        indices, shape = x.indices, x.shape
+        for axis in sorted(listed, key=abs, reverse=True):
+            indices, shape = (_without(part, axis) for part in (indices, shape))
+        return Coo(indices, x.values, shape)
     kept = ir.nonzero_positions(~reduced)
     return Coo(ir.gather(x.indices, kept, axis=1), x.values, ir.gather(x.shape, kept))
 
