@@ -1,6 +1,6 @@
 """Running sparsejit in the ways that conformance covers, and judging it against an oracle."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -59,16 +59,12 @@ def worst_verdict(
     return max(((how, judge(got, want, rules)) for how, got in answers.items()), key=badness)
 
 
-def lower_for(
-    front_end: FrontEnd,
-    arrays: Mapping[str, Array],
-    lower: Callable[[Any], Module] | None = None,
-) -> Module:
+def lower_for(front_end: FrontEnd, arrays: Mapping[str, Array]) -> Module:
     """The unoptimised module, knowing no more of these inputs (by part name) than it asks for."""
     known: dict[str, TensorType | Array] = {}
     while True:
         try:
-            return (lower or front_end.lower)(known)
+            return front_end.lower(known)
         except NeedsInputs as needs:
             for name, level in needs.levels.items():
                 array = arrays[name]

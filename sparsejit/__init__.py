@@ -8,11 +8,13 @@ from converter.errors import Error, InputError, ModelError, UnsupportedOpError
 # These names bring in JAX, so each is imported at its first use: `sparsejit --help` needs none.
 _HOMES = {
     "Model": "sparsejit.model",
+    "check": "sparsejit.checking",
     "from_function": "sparsejit.api",
     "load": "sparsejit.api",
 }
 if TYPE_CHECKING:
     from sparsejit.api import from_function, load
+    from sparsejit.checking import check
     from sparsejit.model import Model
 else:
 
@@ -31,6 +33,7 @@ __all__ = [
     "Model",
     "ModelError",
     "UnsupportedOpError",
+    "check",
     "from_function",
     "load",
 ]

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph_def
-from tensorflow.python.saved_model.loader_impl import parse_saved_model
+from tensorflow.python.saved_model.loader_impl import get_asset_tensors, parse_saved_model
 
 from conformance.oracles import tf_safety, tf_signatures
 from conformance.oracles.subjects import Rejected, TfGraph, TfSavedModel, Unavailable
@@ -175,4 +175,5 @@ def _load_saved_model(subject: TfSavedModel, session: Any) -> _Model:
     inputs, outputs = map(tf_signatures.tensor_names, (signature.inputs, signature.outputs))
     tf_safety.check_meta_graph(meta, outputs.values())
     tf.compat.v1.saved_model.load(session, meta.meta_info_def.tags, folder, clear_devices=True)
+    session.run(tf_safety.loose_initializers(meta), get_asset_tensors(folder, meta))
     return _Model(session, inputs, outputs)

@@ -14,14 +14,23 @@ from converter.tf.registry import LOWERINGS, REFUSALS, STRUCTURAL
 
 _REACHES_OUT = {REFUSALS[op] for op in ("ReadFile", "PyFunc", "Rpc")}
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+_INIT_SIGNATURE = "__saved_model_init_op"
+
+
+def loose_initializers(meta: Any) -> list[str]:
+    """The tables' initialisers, where no init op runs them, as in TensorFlow Transform's models."""
+    if _INIT_SIGNATURE in meta.signature_def or meta.collection_def.keys() & _INIT_COLLECTIONS:
+        return []
+    tables = meta.collection_def.get("table_initializer")
+    return list(tables.node_list.value) if tables else []
 
 
 def check_meta_graph(meta: Any, outputs: Iterable[str]) -> None:
     """Check all that loading it into a session and fetching these tensors would run."""
-    roots = [*outputs, meta.saver_def.restore_op_name]
+    roots = [*outputs, meta.saver_def.restore_op_name, *loose_initializers(meta)]
     for key in meta.collection_def.keys() & _INIT_COLLECTIONS:
         roots += meta.collection_def[key].node_list.value
-    if init := meta.signature_def.get("__saved_model_init_op"):
+    if init := meta.signature_def.get(_INIT_SIGNATURE):
         roots += [info.name for info in init.outputs.values()]
     check_nodes(meta.graph_def, roots)
 

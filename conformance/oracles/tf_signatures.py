@@ -44,13 +44,13 @@ def load_call(folder: str, tags: list[str], session: Any) -> tuple[dict[str, str
     """Load a model into the default graph and call it on placeholders. Gives inputs and outputs."""
     model = tf.saved_model.load(folder, tags)
     session.graph.add_to_collection("loaded", model)  # its tables are destroyed with it
-    function = getattr(model, CALL, None)
+    function = model if hasattr(model, "concrete_functions") else getattr(model, CALL, None)
     if not getattr(function, "concrete_functions", None):
         raise Unavailable("TensorFlow finds no traced __call__")
     signature = inspect.signature(function)
     args, kwargs = _inference_arguments(function, signature)
     args, kwargs = tf.nest.map_structure(_placeholder, (args, kwargs))
-    results = _as_call_node(lambda: function(*args, **kwargs))
+    results = _as_call_node(lambda: function.python_function(*args, **kwargs))
     session.run(tf.compat.v1.global_variables_initializer())
     session.run(tf.compat.v1.tables_initializer())
     inputs = _by_name(signature, args, kwargs)

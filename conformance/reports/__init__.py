@@ -1,0 +1,1 @@
+"""Results for people and for CI: text, JSON, JUnit XML and an HTML page."""

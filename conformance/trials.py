@@ -1,0 +1,102 @@
+"""One model under test: sparsejit's answers, judged against a reference's, with faults located."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from conformance.answers import Answer
+from conformance.comparison import Rules
+from conformance.locating import Locator, unordered_outputs
+from conformance.results import Divergence, Result
+from conformance.running import ask, describe, worst_verdict
+from conformance.witness import downstream, drawn_at_random
+from converter import ir
+from converter.errors import Error
+from converter.ir import Array
+from converter.lowering import FrontEnd
+from jax_kernels.runtime import Options, Session
+
+# Where a reference parts from the graph in NumPy, if it can tell.
+Blame = Callable[[Locator], Divergence | None]
+
+
+class Candidate:
+    """A model, loaded once for each way in which it is to run."""
+
+    def __init__(self, front_end: FrontEnd, variants: Sequence[Options]) -> None:
+        self.front_end = front_end
+        self.sessions = {options: Session(front_end, options) for options in variants}
+        self.first = self.sessions[variants[0]]
+
+    def read(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        """An array for each part of each input. Raises InputError for a malformed request."""
+        names = ir.part_names(self.front_end.inputs)
+        return dict(zip(names, self.first.read(inputs, {}), strict=True))
+
+
+class Trial:
+    """One request, which sparsejit has answered in each of its ways."""
+
+    def __init__(self, candidate: Candidate, arrays: Mapping[str, Array], rules: Rules) -> None:
+        self._candidate, self._arrays = candidate, arrays
+        self.answers = {how: ask(session, arrays) for how, session in candidate.sessions.items()}
+        self.rules, self.ops = rules, tuple[str, ...]()
+        if self.answers[candidate.first.options].ran:
+            self._study_graph()
+
+    def _study_graph(self) -> None:
+        session = self._candidate.first
+        graph = session.executable_for(list(self._arrays.values())).graph
+        outputs = dict(zip(ir.part_names(session.outputs), graph.outputs, strict=True))
+        self.ops = tuple(sorted({node.source.op for node in graph.walk()} - {""}))
+        drawn = downstream(graph, drawn_at_random(graph))
+        self.rules = replace(
+            self.rules,
+            unordered={**unordered_outputs(graph, outputs), **self.rules.unordered},
+            random={
+                *self.rules.random,
+                *self._varying([k for k in outputs if outputs[k] in drawn]),
+            },
+        )
+
+    def _varying(self, names: Sequence[str]) -> list[str]:
+        """Dropout that keeps everything draws numbers, yet its result can be compared."""
+        session = self._candidate.first
+        runs = [
+            self.answers[session.options],
+            *(ask(session, self._arrays) for _ in range(4) if names),
+        ]
+        if any(run.status != "answered" for run in runs):
+            return list(names)
+        return [
+            k
+            for k in names
+            if any(not np.array_equal(runs[0].outputs[k], r.outputs[k]) for r in runs)
+        ]
+
+    def against(
+        self, oracle: str, want: Answer, blame: Blame | None = None, locate: bool = True
+    ) -> Result:
+        options, verdict = worst_verdict(self.answers, want, self.rules)
+        result = Result(*verdict, oracle=oracle, ops=self.ops)
+        if not result.failed:
+            return result
+        result = replace(result, variant=describe(options))
+        if not locate:
+            return result
+        try:
+            locator = Locator(self._candidate.front_end, self._arrays, self.rules)
+            agreed = not want.ran or locator.agrees_in_numpy(want)
+            found = (blame(locator) if blame and not agreed else None) or locator.in_runtime(
+                options
+            )
+        except Error as error:
+            return replace(result, message=f"{result.message}\nno node is named: {error}")
+        if found is None and not agreed:
+            hint = (
+                "the graph in NumPy differs too, so it is a lowering or the reference that is off"
+            )
+            return replace(result, message=f"{result.message}\n{hint}")
+        return replace(result, divergence=found)
