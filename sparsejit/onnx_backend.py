@@ -15,7 +15,7 @@ from onnx.backend import base
 from converter.errors import InputError, ModelError
 from converter.onnx.importer import OnnxFrontEnd
 from converter.onnx.tensors import as_stored, as_text, code_of
-from jax_kernels.runtime import Options
+from jax_kernels.runtime import CUSTOM_LOWERINGS, Options
 from sparsejit.model import Model
 
 __all__ = ["Backend", "prepare", "run_model", "run_node", "supports_device"]
@@ -50,7 +50,7 @@ class Backend(base.Backend):
         found = _find_device(device)
         if found is None:
             raise ModelError(f"there is no device {device!r}")
-        return _Prepared(Model(OnnxFrontEnd(model), Options(device=found)))
+        return _Prepared(Model(OnnxFrontEnd(model, custom=CUSTOM_LOWERINGS), Options(device=found)))
 
     @classmethod
     def run_node(

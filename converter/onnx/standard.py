@@ -15,6 +15,8 @@ from converter.lowering import Unsupported
 from converter.onnx.graphs import Function, GraphReader, OnnxGraph, OnnxNode, Opsets
 from converter.onnx.tensors import Sparse, code_of
 
+Schema = Any  # an onnx.defs.OpSchema, whose type stubs lack most of what is used here
+
 OLDEST_OPSET = 7  # before it, broadcasting followed other rules
 _NEWEST_OPSETS: dict[str, int] = {k: v[1] for k, v in defs.C.schema_version_map().items()}
 _SCALAR_KINDS = {"FLOAT": float, "INT": int, "STRING": bytes}
@@ -36,12 +38,12 @@ def check_opsets(opsets: Opsets) -> None:
 
 
 @functools.lru_cache(maxsize=4096)
-def schema_of(op_type: str, domain: str, opset: int) -> defs.OpSchema | None:
+def schema_of(op_type: str, domain: str, opset: int) -> Schema | None:
     known = domain in _NEWEST_OPSETS and opset > 0 and defs.has(op_type, opset, domain)
     return defs.get_schema(op_type, opset, domain) if known else None
 
 
-def has_body(schema: defs.OpSchema | None) -> bool:
+def has_body(schema: Schema | None) -> bool:
     return schema is not None and bool(_body_versions(schema))
 
 
@@ -75,7 +77,7 @@ def _is_of_kind(attr: Any, kind: str) -> bool:
     return isinstance(attr, {**_SCALAR_KINDS, **_OTHER_KINDS}.get(kind, object))
 
 
-def _body_versions(schema: defs.OpSchema) -> list[int]:
+def _body_versions(schema: Schema) -> list[int]:
     return sorted(
         {*schema.function_opset_versions, *schema.context_dependent_function_opset_versions}
     )
@@ -105,7 +107,7 @@ def body_of(node: OnnxNode, operands: Sequence[Any], opset: int) -> Function:
 
 
 @functools.lru_cache(maxsize=256)
-def _read_body(schema: defs.OpSchema, encoded: bytes) -> Function:
+def _read_body(schema: Schema, encoded: bytes) -> Function:
     reader = GraphReader()
     function = reader.function(onnx.FunctionProto.FromString(encoded))
     defaults = {
@@ -123,7 +125,7 @@ def _type_proto(operand: Any) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(code_of(operand.dtype), operand.shape)
 
 
-def _node_proto(node: OnnxNode, schema: defs.OpSchema) -> onnx.NodeProto:
+def _node_proto(node: OnnxNode, schema: Schema) -> onnx.NodeProto:
     """With nameless operands, so that equal nodes share one body."""
     inputs = [name and f"x{i}" for i, name in enumerate(node.inputs)]
     outputs = [name and f"y{i}" for i, name in enumerate(node.outputs)]

@@ -31,7 +31,7 @@ def take_turns(
         )
 
     def measured() -> list[Value]:
-        # Only the shapes of this extra first turn are used, so its work is pruned.
+        # Only the shapes of this extra first turn are used, so XLA drops its work.
         first = step(ir.constant(0), state).collected
         buffers = [ir.zeros(ir.vector(turns, ir.shape(x)), x.dtype) for x in first]
         return fill_turns(step, state, turns, buffers)

@@ -51,10 +51,12 @@ def test_shape_arithmetic():
         y14, y15 = TopK<axis=1>(x, one)
         y16 = OneHot<axis=0>(steps, length, off_on)
         y17 = Slice(x, lowest, lowest, one, last)
+        y18 = Slice(x, last, highest, one, last)
     """
     stored = {
         "copying": [0, 0, -1],
         "lowest": [-(2**63)],
+        "highest": [2**63 - 1],
         "minus_two": [-2],
         "pads": [0, 2, 0, 1, 1, 1],
         "crop": [0, -1, 1, 0, 2, -2],
@@ -119,6 +121,12 @@ def test_resize():
     scales = {"double": np.float32([1, 1, 2, 2]), "uneven": np.float32([1, 1, 0.5, 1.7])}
     model = model_of("float[n,2,h,w] x", body, space=[5, 3], **scales)
     assert_matches(model, [floats(1, 2, 4, 5)], [floats(3, 2, 7, 3)], atol=1e-4)
+
+
+def test_nearest_settles_ties_as_onnxruntime_does():
+    body = 'y0 = Resize(x, , scales) y1 = Resize<nearest_mode="floor">(x, , , sizes)'
+    model = model_of("float[h,w] x", body, scales=np.float32([1.3, 3]), sizes=[1, 10])
+    assert_matches(model, [floats(7, 6)], jit=False)
 
 
 def test_recurrent_layers():

@@ -14,7 +14,8 @@ def test_string_keys_feed_a_jitted_lookup():
         ids = ai.onnx.ml.LabelEncoder<keys_strings=["a","é",""], values_int64s=[2,0,1],
                                       default_int64=3>(x)
         y0 = Gather(table, ids)
-        y1 = ai.onnx.ml.LabelEncoder<keys_int64s=[3,0,9000000000], values_strings=["p","q","r"]>(ids)
+        y1 = ai.onnx.ml.LabelEncoder<keys_int64s=[3,0,9000000000],
+                                     values_strings=["p","q","r"]>(ids)
         y2 = ai.onnx.ml.OneHotEncoder<cats_strings=["é","b"]>(x)
         y3 = ai.onnx.ml.CategoryMapper<cats_strings=["b"], cats_int64s=[5]>(x)
     """
@@ -33,10 +34,10 @@ def test_string_ops():
     body = """
         y0, y1 = StringSplit<maxsplit=1>(x)
         y2, y3 = StringSplit<delimiter="-">(x)
-        y4 = StringConcat(x, y_tail)
+        y4 = StringConcat(x, tail)
         y5 = RegexFullMatch<pattern="[a-z ]+">(x)
-        y6 = Equal(x, y_tail)
-    """.replace("y_tail", "tail")
+        y6 = Equal(x, tail)
+    """
     model = model_of("string[n] x", body, tail=strings("b"))
     assert_matches(model, [strings(" a  b c ", "b", "x--y-", "q ")], [strings(" ")], jit=False)
 

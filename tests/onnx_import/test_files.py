@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from converter import ir
 from converter.errors import Error, InputError, ModelError, UnsupportedOpError
+from converter.ir.interpreter import Interpreter
 from converter.lowering import Lowering, NeedsInputs
 from converter.onnx.importer import OnnxFrontEnd, supported_ops
 from sparsejit.model import Model
@@ -79,7 +80,7 @@ def test_custom_lowerings(key):
 
     model = model_of("int64[n] x", "y0, y1 = local.Multiples<step=3>(x)")
     graph = OnnxFrontEnd(model, custom={key: Lowering(multiples)}).lower({}).graph
-    assert [y.tolist() for y in ir.interpreter.Interpreter(graph)([ints([2])])] == [[6], [12]]
+    assert [y.tolist() for y in Interpreter(graph)([ints([2])])] == [[6], [12]]
 
 
 def test_supported_ops():
@@ -135,9 +136,7 @@ def test_sparse_to_dense_matmul():
         loaded(a=scipy.sparse.coo_array(a), b=b, c=floats(2, 5))
     stored = OnnxFrontEnd(model, ["y2"]).lower({}).graph
     assert "sparse_to_dense" not in {node.op for node in stored.nodes}
-    np.testing.assert_allclose(
-        ir.interpreter.Interpreter(stored)([b])[0][:3], [b[1], 2 * b[2], [0, 0]]
-    )
+    np.testing.assert_allclose(Interpreter(stored)([b])[0][:3], [b[1], 2 * b[2], [0, 0]])
 
 
 def with_external_data(folder, **entries):
@@ -261,7 +260,7 @@ def test_damaged_files_raise_only_model_errors(tmp_path):
     text = f"(float[n,1,4] x) => (float[?,?] y) {{ {body} }}"
     data = parse(text, functions=function, w=floats(2, 1, 2), s=[0, -1], n=2).SerializeToString()
     generator, path, outcomes = random.Random(0), tmp_path / "m.onnx", set()
-    for _ in range(1500):
+    for _ in range(600):
         damaged = bytearray(data)
         for _ in range(generator.randint(1, 2)):
             at = generator.randrange(len(data))

@@ -66,15 +66,15 @@ def softsign(x: Value) -> Value:
 def gelu(x: Value, *, approximate: str = "none") -> Value:
     require_choice("approximate", approximate, ("none", "tanh"))
     y = wide(x)
-    if approximate == "tanh":
-        gate = ir.tanh((y + y * y * y * 0.044715) * math.sqrt(2 / math.pi))
+    if approximate == "tanh":  # (1 + tanh(z)) / 2 as sigmoid(2z), which does not cancel near -1
+        gate = ir.sigmoid((y + y * y * y * 0.044715) * (2 * math.sqrt(2 / math.pi)))
     else:
-        gate = ir.erf(y * math.sqrt(0.5))
-    return ir.cast(y * 0.5 * (gate + 1), x.dtype)
+        gate = (ir.erf(y * math.sqrt(0.5)) + 1) * 0.5
+    return ir.cast(y * gate, x.dtype)
 
 
 def _narrow_softmax(x: Value, axis: int) -> Value:
-    """Each step rounds to 16 bits, as the standard's body has it. Scaled, the sum cannot overflow."""
+    """Each step rounds to 16 bits, as in the standard. The sum is scaled so as not to overflow."""
     terms = wide(ir.exp(x - ir.reduce_max(x, axis, True)))
     total = wide(ir.cast(ir.reduce_sum(terms, axis, True) * 2.0**-14, x.dtype)) * 2.0**14
     return ir.cast(terms / total, x.dtype)

@@ -1,14 +1,14 @@
 """Resize and Upsample, one axis at a time. Where sizes are known, the coordinates fold away."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from converter import ir
 from converter.errors import ModelError
 from converter.ir import Value
+from converter.lowering import Unsupported
 from converter.onnx.operands import along, choose, known, require_choice, size_origin, wide
 from converter.onnx.registry import lowers
 
@@ -21,7 +21,7 @@ _TRANSFORMS = (
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
 )
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "round_prefer_floor": lambda at: ir.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: ir.floor(at + 0.5),
     "floor": ir.floor,
@@ -30,32 +30,30 @@ _ROUNDINGS = {
 
 
 def _real(x: Any) -> Value:
-    return ir.cast(x, ir.FLOAT64) if isinstance(x, Value) else ir.constant(x, ir.FLOAT64)
+    """Coordinates are float32, as in onnxruntime, so that "nearest" settles ties as it does."""
+    return ir.cast(x, ir.FLOAT32)
 
 
 @dataclass(frozen=True)
 class _Axis:
-    """One axis to resize. Its scale is the fraction `new / old`, which keeps ties exact."""
-
     index: int
     size: Value  # of the result
-    new: Value
-    old: Value
+    scale: Value
     region: tuple[Value, Value] | None = None
 
     def sources(self, length: Value, transform: str) -> Value:
         """Where each element of the result lies in the input."""
         at, size, length = _real(ir.iota(self.size)), _real(self.size), _real(length)
         if transform == "asymmetric":
-            return at * self.old / self.new
+            return at / self.scale
         if transform in ("align_corners", "tf_crop_and_resize"):
             start, end = self.region or (_real(0), _real(1))
             spread = at * (end - start) * (length - 1) / ir.maximum(size - 1, 1)
             lone = 0 if self.region is None else (end - start) * (length - 1) / 2
             return start * (length - 1) + ir.select(size > 1, spread, lone)
-        centres = (at + 0.5) * self.old / self.new
+        centres = (at + 0.5) / self.scale
         if transform == "half_pixel_symmetric":
-            return centres - 0.5 + (length - size * self.old / self.new) / 2
+            return length / 2 * (1 - size / (self.scale * length)) + centres - 0.5
         if transform == "pytorch_half_pixel":
             return ir.select(size > 1, centres - 0.5, 0)
         return centres if transform == "tf_half_pixel_for_nn" else centres - 0.5
@@ -71,9 +69,9 @@ def _by_scales(x: Value, axes: list[int], scales: list[float]) -> list[_Axis]:
             size = length * int(scale)
         elif (1 / scale).is_integer():
             size = length // int(min(1 / scale, 2**62))
-        else:  # in float32, as onnxruntime has it
-            size = ir.int64(ir.cast(length, ir.FLOAT32) * scale)
-        found.append(_Axis(axis, length if scale == 1 else size, _real(scale), _real(1)))
+        else:
+            size = ir.int64(_real(length) * scale)
+        found.append(_Axis(axis, length if scale == 1 else size, _real(scale)))
     return found
 
 
@@ -83,21 +81,20 @@ def _by_sizes(x: Value, axes: list[int], sizes: Value, policy: str) -> list[_Axi
         pick = choose("policy", policy, {"not_larger": ir.reduce_min, "not_smaller": ir.reduce_max})
         scale = pick(_real(sizes) / _real(lengths))
         rounded = ir.int64(_real(lengths) * scale + 0.5)
-        return [_Axis(axis, rounded[i], scale, _real(1)) for i, axis in enumerate(axes)]
+        return [_Axis(axis, rounded[i], scale) for i, axis in enumerate(axes)]
     ir.check(ir.equal(ir.size(sizes), len(axes)), message=f"sizes must hold {len(axes)} numbers")
     found = []
     for i, axis in enumerate(axes):
         size, length = sizes[i], lengths[i]
         kept = size_origin(sizes, i) == (x, axis) or known(size - length) == 0
-        new, old = (1, 1) if kept else (size, length)
-        found.append(_Axis(axis, length if kept else size, _real(new), _real(old)))
+        scale = _real(1) if kept else _real(size) / _real(length)
+        found.append(_Axis(axis, length if kept else size, scale))
     return found
 
 
 def _is_identity(axis: _Axis) -> bool:
-    new, old = axis.new.constant, axis.old.constant
     region = [None if end.constant is None else end.constant.item() for end in axis.region or ()]
-    return new is not None and old is not None and new == old and region in ([], [0, 1])
+    return axis.scale.constant == 1 and region in ([], [0, 1])
 
 
 def _cubic(distance: Value, a: float) -> Value:
@@ -110,7 +107,7 @@ def _interpolate(
     x: Value, axis: _Axis, at: Value, cubic: float | None, antialias: bool, exclude_outside: bool
 ) -> Value:
     length = ir.dim(x, axis.index)
-    squeeze = min((axis.new / axis.old).static().item(), 1.0) if antialias else 1.0
+    squeeze = min(axis.scale.static().item(), 1.0) if antialias else 1.0
     reach = math.ceil((1 if cubic is None else 2) / squeeze)
     taps = ir.int64(ir.floor(at))[:, None] + (ir.iota(2 * reach) + (1 - reach))
     distance = ir.absolute(_real(taps) - at[:, None]) * squeeze
@@ -145,10 +142,12 @@ def resize(
     require_choice("mode", mode, ("nearest", "linear", "cubic"))
     require_choice("coordinate_transformation_mode", transform, _TRANSFORMS)
     rounding = choose("nearest_mode", nearest_mode, _ROUNDINGS)
+    if transform == "tf_half_pixel_for_nn" and (mode != "nearest" or "ceil" in nearest_mode):
+        raise Unsupported(f"{transform} that would also shift the axes it does not resize")
     chosen = [ir.normalize_axis(axis, x.rank) for axis in axes or range(x.rank)]
     scales, sizes = (None if v is None or v.shape == (0,) else v for v in (scales, sizes))
     if scales is not None and sizes is None:
-        plan = _by_scales(x, chosen, scales.static().astype(np.float64).tolist())
+        plan = _by_scales(x, chosen, [*map(float, scales.static())])
     elif sizes is not None and scales is None:
         plan = _by_sizes(x, chosen, sizes, keep_aspect_ratio_policy)
     else:
@@ -158,8 +157,8 @@ def resize(
             raise ModelError("tf_crop_and_resize needs a region")
         ends = _real(roi if roi.data is None else ir.constant(roi.data))
         regions = ((ends[i], ends[len(plan) + i]) for i in range(len(plan)))
-        plan = [_Axis(a.index, a.size, a.new, a.old, r) for a, r in zip(plan, regions, strict=True)]
-    y = x if mode == "nearest" else wide(x) if ir.is_float(x.dtype) else _real(x)
+        plan = [_Axis(a.index, a.size, a.scale, r) for a, r in zip(plan, regions, strict=True)]
+    y = x if mode == "nearest" else wide(x) if ir.is_float(x.dtype) else ir.cast(x, ir.FLOAT64)
     outside = ir.constant(False)
     for axis in (axis for axis in plan if not _is_identity(axis)):
         length = ir.dim(x, axis.index)

@@ -42,6 +42,9 @@ def slice_(
         if step < 0 and (known(start) is None or (known(start) or 0) < -1):
             # Going backward from before the first element, ONNX still takes that one.
             start = ir.maximum(start, -ir.dim(x, axis))
+        if step < 0:  # onnxruntime reads the largest integer as "to the end", in either direction
+            is_open = ir.equal(stop, ir.END) | ir.equal(stop, 2**31 - 1)
+            stop = ir.select(is_open, ir.BEFORE_START, stop)
         x = ir.slice_axis(x, start, stop, axis=axis, step=step)
     return x
 
