@@ -70,9 +70,8 @@ def _step(node: Node, bind: Binder) -> Step:
     if step is not None:
         return step
     if node.op == "if":
-        return functools.partial(
-            _branch, **{k: Interpreter(v, bind) for k, v in node.attrs.items()}
-        )
+        on_true, on_false = (Interpreter(node.attrs[k], bind) for k in ("on_true", "on_false"))
+        return functools.partial(_branch, on_true=on_true, on_false=on_false)
     if node.op == "while":
         writes = _list_writes(node.attrs["body"])
         body = Interpreter(node.attrs["body"], lambda n: _write_row if n in writes else bind(n))

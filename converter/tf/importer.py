@@ -60,7 +60,7 @@ class TfFrontEnd:
         fed = zip(_refs(self.signature.inputs), values.values(), strict=True)
         frame = Frame(session, self.model.graph, builder, {**self._feeds, **dict(fed)})
         frame.wanted = [name for name, _ in _refs(self.signature.outputs)]
-        results = []
+        results: list[Any] = []
         for name, ref in zip(
             ir.part_names(self.outputs), _refs(self.signature.outputs), strict=True
         ):
@@ -75,7 +75,7 @@ class TfFrontEnd:
         return Module(builder.finish(results), self.inputs, _refined(self.outputs, results))
 
     def _load(self) -> None:
-        """What fails here is kept with the resource it was for, and matters only if that is used."""
+        """What fails here is kept with its resource, and matters only if that is used."""
         model = self.model
         feeds = dict(self._feeds)
         if model.restore_filename is not None:
@@ -105,7 +105,7 @@ class TfFrontEnd:
         node = self.model.graph.nodes.get(tensor.ref[0])
         if node is None or not node.op.startswith("Placeholder"):
             return spec
-        declared = node.attrs.get("shape")
+        declared: Any = node.attrs.get("shape")
         if isinstance(entry, Sparse):
             known = spec.shape is None and declared and declared[0] is not None
             return dataclasses.replace(spec, shape=(None,) * declared[0]) if known else spec
