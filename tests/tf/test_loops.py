@@ -78,6 +78,18 @@ def test_a_loop_updates_its_list_in_place():
     assert not {"if", "pad", "broadcast_to"} & set(ops)
 
 
+def test_writing_in_place_changes_no_other_tensor():
+    def function(x):
+        def body(i, written, read, seen):
+            return i + 1, written.write(i, x[i] + 1), read.write(i, -x[i]), read.read(i)
+
+        start = tf.TensorArray(tf.float32, tf.shape(x)[0]).unstack(x)
+        final = tf.while_loop(lambda i, *_: i < tf.shape(x)[0], body, (0, start, start, x[0]))
+        return final[1].stack(), final[2].stack(), final[3], x * 2
+
+    assert_matches(function, (floats(3, 2),))
+
+
 def test_map_fn_scan_and_fold():
     def function(x):
         nested = tf.map_fn(lambda row: tf.map_fn(lambda e: e * row, row), x)
@@ -114,6 +126,8 @@ def test_lists_that_grow_or_are_written_on_some_turns_only():
 
     cases = [[[-1.0, 2], [3, 4], [5, 6]], [[1.0], [-1]], [[1.0, 2]], [[-1.0], [-2]]]
     assert_matches(function, *[(case,) for case in cases], specs=MATRIX)
+    (loop,) = loops_of(function, MATRIX)
+    assert all(output.shape is not None for output in loop.outputs)  # or it could not be jitted
 
 
 def test_each_list_op():

@@ -43,6 +43,9 @@ def repeat(condition: Condition, body: Body, initial: Sequence[Any]) -> list[Any
     if isinstance(first, Refused):
         return [Refused.among([first, *results])] * len(initial)
     undecided = loop.shape_lists(first, probe, results)
+    for i, (old, new) in enumerate(zip(loop.state, results, strict=True)):
+        if isinstance(old, Handle) and interchangeable(old, new):
+            loop.state[i] = old.like(new)
     loop.note_changes(loop.state, results)
     final, ran = loop.emit()
     if first.constant is None:
