@@ -19,7 +19,7 @@ from converter.tf.ops.tables import Table
 
 def snapshot(concrete: Any, model: TfModel) -> dict[str, Any]:
     """What to give each placeholder of the function's graph that stands for a capture."""
-    variable_names = {id(v.handle): v.name.removesuffix(":0") for v in concrete.variables}
+    variables = {id(variable.handle): variable for variable in concrete.variables}
     placeholders = concrete.inputs[len(concrete.inputs) - len(concrete.captured_inputs) :]
     users_of = _user_finder(model)
     taken: set[str] = set()
@@ -27,17 +27,16 @@ def snapshot(concrete: Any, model: TfModel) -> dict[str, Any]:
     for placeholder, tensor in zip(placeholders, concrete.captured_inputs, strict=True):
         node = placeholder.op.name
         users = list(users_of(None, (node, 0))) if tensor.dtype == tf.resource else []
-        dtype = next((u.attrs["dtype"] for u in users if "dtype" in u.attrs), None)
+        variable = variables.get(id(tensor))
         captured: Any
         if tensor.dtype != tf.resource:
             captured = ir.constant(_array(tensor)) if tensor.dtype != tf.variant else None
         elif any(user.op.startswith("LookupTable") for user in users):
             captured = _table(node, tensor, users)
-        elif id(tensor) in variable_names and dtype in ir.DTYPES.values():
-            name = unused_name(variable_names[id(tensor)], taken)
+        elif variable is not None:
+            name = unused_name(variable.name.removesuffix(":0"), taken)
             taken.add(name)
-            value = tf.raw_ops.ReadVariableOp(resource=tensor, dtype=tf.as_dtype(dtype))
-            captured = Variable(name, ir.weight(_array(value), name))
+            captured = Variable(name, ir.weight(_array(variable), name))
         else:
             captured = None
         reason = "the function captures something other than a tensor, a variable or a table"
