@@ -26,6 +26,7 @@ class Interpreter:
     """
 
     def __init__(self, graph: Graph, bind: Binder = lambda node: None) -> None:
+        self.graph = graph
         slots: dict[Value, int] = {value: i for i, value in enumerate(graph.inputs)}
         self._stored: list[Array | None] = []
 

@@ -42,6 +42,7 @@ class DeviceStage:
         self, graph: Graph, weights: Weights, options: Options, symbols: Symbols, direct: bool
     ) -> None:
         self.graph, self.compilations = graph, 0
+        self.needing_exact: set[ir.Node] = set()  # the first node to need each size as a constant
         self._weights, self._options, self._direct = weights, options, direct
         self._symbols = symbols
         wanted = size_values(graph)
@@ -153,12 +154,18 @@ class DeviceStage:
             failure = outcome.failure()
             if failure is None:
                 if not outsized:
-                    program.plan.commit(outcome.guessed_lengths())
+                    self._remember(request, program, outcome.guessed_lengths())
                 return outcome.outputs()
             if failure.kind == "error":
                 raise outcome.error(failure)
             failed = program, outcome, failure
         raise ModelError("the sizes in this model do not settle on any capacity")
+
+    def _remember(self, request: _Request, program: Program, lengths: dict[Site, int]) -> None:
+        with self._lock:
+            if program.plan.overshoots(lengths):
+                self.programs.pop((request.buckets, request.buckets.key(request.sizes, request.batch)), None)
+            program.plan.commit(lengths)
 
     def _learn(
         self,
@@ -214,6 +221,7 @@ class DeviceStage:
                     )
                 except NeedsExact as needs:
                     buckets.make_exact(needs.sites)
+                    self.needing_exact.add(needs.node)
                 except TooLarge as error:
                     if lean:
                         raise InputError(str(error)) from None

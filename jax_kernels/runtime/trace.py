@@ -38,7 +38,8 @@ class Plan(Protocol):
     largest_bound: int  # a derived bound above this is too loose to allocate
     differentiable: bool
 
-    def capacity(self, site: Site, hint: int | None, leading: bool) -> int: ...
+    def capacity(self, site: Site, hint: int | None, leading: bool | None) -> int:
+        """`leading` is whether the length is likely to grow with the batch, or None if unclear."""
 
     def broadcasts(self, site: Site) -> bool:
         """Whether two lengths that meet here have been seen to differ, one of them being 1."""
@@ -46,6 +47,8 @@ class Plan(Protocol):
 
 class NeedsExact(Exception):
     """Trace again with these sizes of the request as constants."""
+
+    node: Node
 
     def __init__(self, sites: set[int]) -> None:
         self.sites = sites
@@ -177,7 +180,7 @@ class Trace:
             raise NeedsHost
         raise NeedsExact({site for site in sites if site is not None})
 
-    def capacity(self, extent: Extent, leading: bool = True) -> int:
+    def capacity(self, extent: Extent, leading: bool | None = True) -> int:
         """Room for an axis of this length: its bound if it has a useful one, else a guess."""
         self.require(1 - self.facts.less(extent, 0), "a size of {0} is negative", extent)
         if not isinstance(extent, Size):
@@ -273,9 +276,9 @@ class Trace:
             true = true * self.facts.value(dim) + coordinate
         return true
 
-    def status(self, status: Any) -> None:
-        """Report the status of a padded kernel."""
-        self._report("error", status, padded.describe)
+    def status(self, status: Any, describe: Callable[[Any], str] = padded.describe) -> None:
+        """Report the status of a padded kernel, or other words that `describe` can read."""
+        self._report("error", status, describe)
 
     def fail(self, error: InputError) -> None:
         """This point of the program, if it is reached, is an error."""

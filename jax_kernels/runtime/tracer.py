@@ -10,7 +10,7 @@ from converter.errors import InputError
 from converter.ir import Graph, Node, Value
 from converter.ir.builder import FOLD_GROWTH
 from jax_kernels.runtime.tensor import RULES, Tensor, reads_rows
-from jax_kernels.runtime.trace import NeedsHost, Plan, Trace
+from jax_kernels.runtime.trace import NeedsExact, NeedsHost, Plan, Trace
 from jax_kernels.runtime.tracking import size_values, track
 
 
@@ -35,7 +35,7 @@ class Tracer(Trace):
             self.enter(node)
             try:
                 results = self._apply(node, [use(value) for value in node.inputs])
-            except NeedsHost as needs:
+            except (NeedsExact, NeedsHost) as needs:
                 needs.node = node  # the outermost node has the last word
                 raise
             tensors.update(zip(node.outputs, results, strict=True))
