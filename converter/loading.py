@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from converter import ir
+from converter.custom import adopt_custom_nodes
 from converter.errors import ModelError
 from converter.ir import Graph, Module
 from converter.ir.interpreter import Binder
@@ -49,7 +50,9 @@ def read_model(
         from converter.sjit import read_sjit
 
         _refuse_signature(path, signature)
-        return StoredModule(read_sjit(path), outputs)
+        module = read_sjit(path)
+        adopt_custom_nodes(module.graph, custom)
+        return StoredModule(module, outputs)
     if kind == ".onnx":
         from converter.onnx.importer import OnnxFrontEnd
 

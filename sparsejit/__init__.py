@@ -7,14 +7,23 @@ from converter.errors import Error, InputError, ModelError, UnsupportedOpError
 
 # These names bring in JAX, so each is imported at its first use: `sparsejit --help` needs none.
 _HOMES = {
+    "CSRMatrix": "jax_kernels",
     "Model": "sparsejit.model",
+    "RowSparseTensor": "jax_kernels",
+    "SparseTensor": "jax_kernels",
+    "Storage": "converter.custom",
     "check": "sparsejit.checking",
     "from_function": "sparsejit.api",
     "load": "sparsejit.api",
+    "register_op": "sparsejit.custom_ops",
+    "unregister_op": "sparsejit.custom_ops",
 }
 if TYPE_CHECKING:
+    from converter.custom import Storage
+    from jax_kernels import CSRMatrix, RowSparseTensor, SparseTensor
     from sparsejit.api import from_function, load
     from sparsejit.checking import check
+    from sparsejit.custom_ops import register_op, unregister_op
     from sparsejit.model import Model
 else:
 
@@ -28,12 +37,18 @@ else:
 
 
 __all__ = [
+    "CSRMatrix",
     "Error",
     "InputError",
     "Model",
     "ModelError",
+    "RowSparseTensor",
+    "SparseTensor",
+    "Storage",
     "UnsupportedOpError",
     "check",
     "from_function",
     "load",
+    "register_op",
+    "unregister_op",
 ]

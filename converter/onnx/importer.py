@@ -44,7 +44,7 @@ class OnnxFrontEnd:
             standard.check_opsets(importer.opsets)  # type: ignore[attr-defined]
         graph = self.model.graph
         names = list(dict.fromkeys(graph.outputs if outputs is None else outputs))
-        self._custom = custom or {}
+        self._custom = dict(custom or {})
         self._nodes = graph.nodes_for(names)
         made = {name for node in self._nodes for name in node.outputs}
         if not names:

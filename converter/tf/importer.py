@@ -13,6 +13,7 @@ from converter.errors import ModelError
 from converter.ir import Module, Spec, Value
 from converter.ir.interpreter import Binder
 from converter.lowering import Known, Lowering, Refused, declare_inputs
+from converter.tf.custom import with_variants
 from converter.tf.files import Sparse, Tensor, TfModel
 from converter.tf.files.types import UNKNOWN_TYPE
 from converter.tf.frames import Frame, Ref, Session, run
@@ -47,7 +48,7 @@ class TfFrontEnd:
         self.signature_name, self.signature = model.signature(signature, outputs)
         self.inputs = {k: self._input_spec(k, v) for k, v in self.signature.inputs.items()}
         self.outputs = {k: _spec(k, v) for k, v in self.signature.outputs.items()}
-        self._session = Session(model, {**LOWERINGS, **(custom or {})}, bind)
+        self._session = Session(model, {**LOWERINGS, **with_variants(custom or {})}, bind)
         self._feeds: dict[Ref, Any] = {(k, 0): v for k, v in (captures or {}).items()}
         for name, path in model.assets.items():
             self._feeds[name, 0] = ir.constant(os.fsencode(path))

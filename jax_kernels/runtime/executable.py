@@ -10,9 +10,10 @@ from jax.sharding import Mesh
 from converter import ir
 from converter.errors import UnsupportedOpError
 from converter.ir import Array, Graph, Node, Value
-from converter.ir.interpreter import Interpreter
+from converter.ir.interpreter import Interpreter, Step
 from converter.passes.symbols import Symbols
 from jax_kernels import native
+from jax_kernels.runtime.custom_ops.step import CustomStep
 from jax_kernels.runtime.device_stage import DeviceStage
 from jax_kernels.runtime.host_shortcuts import bind_host_step
 from jax_kernels.runtime.mesh import MeshWeights
@@ -43,7 +44,8 @@ class Executable:
 
     @property
     def compilations(self) -> int:
-        current = (stage.compilations for stage in self.stages if isinstance(stage, DeviceStage))
+        stages = [*self.stages, *(step.stage for step in self._pipeline.custom_steps)]
+        current = (stage.compilations for stage in stages if isinstance(stage, DeviceStage))
         return self._retired_compilations + sum(current)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
@@ -81,13 +83,21 @@ class _Pipeline:
         graph = owner.graph
         slots = {value: i for i, value in enumerate(graph.inputs)}
         self.steps: list[tuple[Any, list[int], bool]] = []
+        self.custom_steps: list[CustomStep] = []
+
+        def bind(node: Node) -> Step | None:
+            if node.op != "custom":
+                return bind_host_step(node)
+            self.custom_steps.append(CustomStep(node, owner.weights, owner.options))
+            return self.custom_steps[-1]
+
         symbols = Symbols()
         for node in graph.nodes:
             symbols.visit(node.outputs)
         for stage in partition(graph, owner.demoted):
             if stage.on_host:
                 with native.using(owner.options.kernels):
-                    runner: Any = Interpreter(stage.graph, bind_host_step)
+                    runner: Any = Interpreter(stage.graph, bind)
             else:
                 direct = all(slots[x] < len(graph.inputs) for x in stage.graph.inputs)
                 runner = DeviceStage(stage.graph, owner.weights, owner.options, symbols, direct)

@@ -18,6 +18,9 @@ from jax_kernels.host import (
     tensor_protos,
     tokens,
 )
+from jax_kernels.runtime.custom_ops.step import CustomStep
+from jax_kernels.runtime.options import Options
+from jax_kernels.runtime.placement import Weights, find_device
 
 Rule = Callable[[ir.Node], Step]
 
@@ -27,6 +30,8 @@ def bind_host_op(node: ir.Node) -> Step | None:
 
     The step is native or portable, as `jax_kernels.native` chooses at this moment.
     """
+    if node.op == "custom":
+        return CustomStep(node, Weights(find_device(None)), Options())
     rule = HOST_RULES.get(node.op)
     try:
         return None if rule is None else rule(node)

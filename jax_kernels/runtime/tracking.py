@@ -58,6 +58,7 @@ def size_values(graph: Graph, wanted: Iterable[Value] = ()) -> set[Value]:
     found = set(wanted)
     for node in reversed(graph.nodes):
         sources = list(node.inputs[_SIZE_OPERANDS.get(node.op, slice(0))])
+        sources += [node.inputs[i] for i in node.attrs.get("shape_operands", ())]
         needed = [i for i, output in enumerate(node.outputs) if output in found]
         for subgraph in node.subgraphs:
             inner = size_values(subgraph, [subgraph.outputs[i] for i in needed if node.op == "if"])

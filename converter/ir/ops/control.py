@@ -67,9 +67,19 @@ def while_node(*operands: Value, condition: Graph, body: Graph) -> tuple[TensorT
 
 @core_op()
 def custom(
-    *operands: Value, name: str, attrs: tuple[tuple[str, Any], ...], results: tuple[TensorType, ...]
+    *operands: Value,
+    name: str,
+    attrs: tuple[tuple[str, Any], ...],
+    results: tuple[TensorType, ...],
+    signature: str = "",
+    shape_operands: tuple[int, ...] = (),
 ) -> tuple[TensorType, ...]:
-    """An op that the user has registered under `name`."""
+    """An op that the user has registered under `name`, with the storages that `signature` lists.
+
+    The operands at `shape_operands` are the dense shapes of its sparse inputs.
+    """
+    if not set(shape_operands) <= set(range(len(operands))):
+        raise ModelError(f"custom op '{name}' has no operands at {list(shape_operands)}")
     return results
 
 

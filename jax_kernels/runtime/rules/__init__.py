@@ -2,6 +2,7 @@
 
 from jax_kernels.runtime.rules import (  # noqa: F401
     control,
+    custom,
     elementwise,
     indexing,
     linear,
