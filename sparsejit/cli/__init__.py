@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sparsejit.cli import converting, running
+from sparsejit.cli import checking, converting, inspecting, listing, running
 from sparsejit.cli.failures import Commands
 
 __all__ = ["main"]
@@ -22,6 +22,10 @@ app = typer.Typer(
 )
 app.command()(converting.convert)
 app.command()(running.run)
+app.command()(inspecting.inspect)
+app.command()(listing.ops)
+app.command()(checking.check)
+app.command()(checking.conformance)
 
 
 def _print_version(wanted: bool) -> None:

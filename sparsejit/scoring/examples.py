@@ -1,0 +1,147 @@
+"""tf.Example records: what a model expects of them, and going between them and rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from converter import ir
+from converter.errors import InputError
+from converter.ir import Array, Graph, Node, Spec, Value
+from converter.ir.interpreter import Interpreter
+from converter.ir.ops.records import Feature, features_of, parse
+from jax_kernels.host.record_writer import encode_example, encode_sequence_example
+from jax_kernels.runtime import Session, bind_host_op
+from jax_kernels.runtime.conversion import as_array
+from sparsejit.scoring.fields import Field
+
+_LISTS = (list, tuple, np.ndarray)
+
+
+def expected_features(graph: Graph, inputs: Mapping[str, Spec]) -> dict[str, list[Feature]]:
+    """For each input that the graph parses as records, the features that it reads."""
+    origins: dict[Value, frozenset[str]] = {
+        value: frozenset([name])
+        for name, value in zip(ir.part_names(inputs), graph.inputs, strict=True)
+        if value.dtype == ir.STRING and name in inputs
+    }
+    found: dict[str, dict[tuple[bytes, bool], Feature]] = {}
+    for node in graph.nodes:
+        names = frozenset().union(*(origins[x] for x in node.inputs if x in origins))
+        parsers = _parsers(node) if names else []
+        for name in names:
+            for feature in (feature for parser in parsers for feature in features_of(parser)):
+                found.setdefault(name, {}).setdefault((feature.name, feature.in_list), feature)
+        if names and not parsers:
+            origins.update({x: names for x in node.outputs if x.dtype == ir.STRING})
+    return {name: [features[key] for key in sorted(features)] for name, features in found.items()}
+
+
+def _parsers(node: Node) -> list[Node]:
+    nested = [node, *(inner for graph in node.subgraphs for inner in graph.walk())]
+    return [each for each in nested if each.op == "parse_records"]
+
+
+def graph_for_rows(session: Session) -> Graph:
+    """The graph as it runs. One that is lowered per request is lowered for a blank row."""
+    types = [type for spec in session.inputs.values() for type in spec.part_types()]
+    shapes = ([1] if t.shape is None else [1 if d is None else d for d in t.shape] for t in types)
+    blanks = [
+        np.broadcast_to(np.array(b"" if type.dtype == ir.STRING else 1, type.dtype), shape)
+        for type, shape in zip(types, shapes, strict=True)
+    ]
+    return session.executable_for(blanks).graph
+
+
+def name_of(feature: Feature) -> str:
+    return feature.name.decode(errors="backslashreplace")
+
+
+def is_required(feature: Feature) -> bool:
+    fixed = feature.layout == "fixed" or (feature.layout == "padded" and feature.in_list)
+    return fixed and feature.default is None
+
+
+def field_of(feature: Feature) -> Field:
+    shape = feature.shape if feature.layout == "fixed" else (None,)
+    return Field(name_of(feature), feature.dtype, shape, is_required(feature), is_feature=True)
+
+
+def encode(features: Sequence[Feature], rows: Sequence[Mapping[str, Any]]) -> list[bytes]:
+    """Each value takes its feature's type, so 30 may stand for 30.0. None is a missing feature."""
+    contexts: list[dict[bytes, Any]] = [{} for _ in rows]
+    lists: list[dict[bytes, Any]] = [{} for _ in rows]
+    for feature in features:
+        name = name_of(feature)
+        present = [(i, row[name]) for i, row in enumerate(rows) if row.get(name) is not None]
+        if feature.in_list:
+            for i, steps in present:
+                lists[i][feature.name] = _typed(feature, as_list(steps))
+        else:
+            typed = _typed(feature, [value for _, value in present])
+            for (i, _), values in zip(present, typed, strict=True):
+                contexts[i][feature.name] = values
+    if any(feature.in_list for feature in features):
+        return list(map(encode_sequence_example, contexts, lists))
+    return list(map(encode_example, contexts))
+
+
+def as_list(value: Any) -> Sequence[Any]:
+    if isinstance(value, np.ndarray):
+        return list(np.atleast_1d(value))
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _typed(feature: Feature, values: Sequence[Any]) -> list[Array]:
+    """A flat array for each value. All are converted at once, which is far quicker."""
+    flat: list[Any] = []
+    ends = [0]
+    for value in values:
+        _flatten(value, flat)
+        ends.append(len(flat))
+    array = as_array(name_of(feature), flat, ir.TensorType(feature.dtype, (None,)))
+    return [array[ends[i] : ends[i + 1]] for i in range(len(values))]
+
+
+def _flatten(value: Any, flat: list[Any]) -> None:
+    if not isinstance(value, _LISTS):
+        flat.append(value)
+    elif isinstance(value, np.ndarray):
+        flat += value.ravel().tolist()
+    else:
+        for item in value:
+            _flatten(item, flat)
+
+
+class Decoder:
+    """For a model that does not parse: each input comes from the feature of its name."""
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self._features = {field.name: _feature_for(field) for field in fields}
+        with ir.Builder().active() as builder:
+            builder.source = ir.Source("inputs", "ParseExample")
+            records = builder.input(ir.TensorType(ir.STRING, (None,)))
+            groups = parse(records, list(self._features.values()))
+        graph = builder.finish([value for group in groups for value in group])
+        self._parse = Interpreter(graph, bind_host_op)
+
+    def __call__(self, records: Sequence[Any]) -> dict[str, Any]:
+        """Each input's values, by row."""
+        results = iter(self._parse([np.array(records, object)]))
+        columns: dict[str, Any] = {}
+        for name, feature in self._features.items():
+            values = next(results)
+            is_ragged = feature.layout == "ragged"
+            columns[name] = np.split(values, next(results)[1:-1]) if is_ragged else values
+        return columns
+
+
+def _feature_for(field: Field) -> Feature:
+    is_float, is_string = ir.is_float(field.dtype), field.dtype == ir.STRING
+    dtype = ir.FLOAT32 if is_float else ir.STRING if is_string else ir.INT64
+    name, shape = field.name.removesuffix(":0").encode(), field.shape or ()
+    if shape == (None,):
+        return Feature(name, dtype, "ragged")
+    if None in shape:
+        raise InputError(f"a tf.Example cannot give input '{field.name}' its shape")
+    return Feature(name, dtype, "fixed", tuple(dim or 0 for dim in shape))
