@@ -87,7 +87,8 @@ def first_entry(bad: Array, code: ArrayLike, values: ArrayLike = 0, limit: Array
     """The status of the first bad entry. `code`, `values` and `limit` are scalars or per entry."""
     if len(bad) == 0:
         return fine()
-    first = jnp.argmax(bad)
+    # JAX cannot lower a 64-bit argmax inside a caller's 32-bit program.
+    first = jax.lax.argmax(bad, 0, jnp.int32 if len(bad) < 1 << 31 else widest_int())
 
     def at_first(field: ArrayLike) -> ArrayLike:
         return jnp.asarray(field)[first] if jnp.ndim(field) else field

@@ -20,6 +20,7 @@ LARGEST_TAME_ELEMENT = (1 << 31) - 1
 _FEWEST_ENTRIES = 32
 _SHORTEST_INNER = 16
 _LAST_DOUBLING = 512
+_WORST_GUESS = 8  # times the need
 
 
 def round_up(size: int) -> int:
@@ -178,21 +179,32 @@ class BucketPlan:
         self.lengths: dict[Site, int] = {}  # what this request is known to need
         self.largest_bound = 0
 
-    def capacity(self, site: Site, hint: int | None, leading: bool, sparing: bool = True) -> int:
+    def capacity(
+        self, site: Site, hint: int | None, leading: bool | None, sparing: bool = True
+    ) -> int:
         if hint is not None:
             self.lengths[site] = max(hint, 0)
-        history = _History({} if self.lean else dict(self.buckets.history(self.load, site).lengths))
+        needed = self.lengths.get(site, 0)
+        history = _History(dict(self.buckets.history(self.load, site).lengths))
         if site in self.lengths:
-            history.note(self.lengths[site], self.batch)
-        if not history.lengths:
+            history.note(needed, self.batch)
+        if self.lean:
+            capacity = max(needed, 1)
+        elif not history.lengths:
             capacity = self.bucket if leading else _SHORTEST_INNER
         else:
-            capacity = history.tied(self.bucket, sparing) if leading else history.absolute()
-        needed = self.lengths.get(site, 0)
-        if self.lean and needed:
-            capacity = needed
+            capacity = history.absolute() if leading is False else history.tied(self.bucket, sparing)
         self.capacities[site] = max(capacity, needed, self.floors.get(site, 0))
         return self.capacities[site]
+
+    def overshoots(self, lengths: dict[Site, int]) -> bool:
+        """Whether a guess made with no experience of this bucket was far too large."""
+        return any(
+            self.capacities[site] > _WORST_GUESS * max(length, _FEWEST_ENTRIES)
+            and self.bucket not in self.buckets.history(self.load, site).lengths
+            and site not in self.floors
+            for site, length in lengths.items()
+        )
 
     def keep_room_of(self, earlier: "BucketPlan") -> None:
         self.floors = earlier.capacities

@@ -70,11 +70,11 @@ class _ExamplePlan:
         self.visible: set[int] = set()  # lengths of outputs, which must get no spare room
         self.broadcasting: set[Site] = set()
 
-    def capacity(self, site: Site, hint: int | None, leading: bool) -> int:
+    def capacity(self, site: Site, hint: int | None, leading: bool | None) -> int:
         length = self.lengths.get(site, self.example_batch)
         if length == self.example_batch:
             return self.batch
-        scale = -(-self.batch // self.example_batch) if leading else 1
+        scale = -(-self.batch // self.example_batch) if leading is not False else 1
         return length if length in self.visible else round_up(2 * length * scale)
 
     def broadcasts(self, site: Site) -> bool:
@@ -108,12 +108,10 @@ class JaxFunction:
         self._reports: dict[Any, list[Report]] = {}
         self._measure(example)
         # JAX derives gradients after this call has returned, and would do so in 32 bits.
-        narrow = jax.custom_vjp(functools.partial(self._trace, wide=False))
-        narrow.defvjp(lambda *inputs: (narrow(*inputs), inputs), self._pull_back)
-        self._jitted = {
-            False: jax.jit(narrow),
-            True: jax.jit(functools.partial(self._trace, wide=True)),
-        }
+        forward = jax.jit(functools.partial(self._trace, wide=False))
+        narrow = jax.custom_vjp(forward)
+        narrow.defvjp(lambda *inputs: (forward(*inputs), inputs), jax.jit(self._pull_back))
+        self._jitted = {False: narrow, True: jax.jit(functools.partial(self._trace, wide=True))}
 
     def prepare(self, inputs: Mapping[str, Any]) -> Batch:
         """Run the host stage and pad, so that batches of one size share one compilation."""

@@ -89,12 +89,6 @@ def _size_or(wanted: Value | None, axis: int, natural: Value) -> Value:
     return chosen
 
 
-def _columns(width: Value) -> Value:
-    """0 to `width` - 1, in one row. A leading axis would be given room in step with the batch."""
-    numbers: Value = ir.cumulative(ir.broadcast_to(1, [1, width]), kind="sum", axis=1) - 1
-    return numbers
-
-
 @lowers("RaggedTensorToTensor", ignore=["num_row_partition_tensors"])
 def ragged_to_tensor(
     shape: Value,
@@ -114,7 +108,7 @@ def ragged_to_tensor(
     at = ir.iota(_size_or(wanted, 0, row_splits.row_count(levels[0])))
     for axis, splits in enumerate(levels, 1):
         start, stop = (ir.gather(s, at, out_of_range="zero") for s in (splits[:-1], splits[1:]))
-        at = start[..., None] + _columns(_size_or(wanted, axis, row_splits.longest_row(splits)))
+        at = start[..., None] + ir.iota(_size_or(wanted, axis, row_splits.longest_row(splits)))
         at = ir.select(at < stop[..., None], at, -1)
     filler = ir.broadcast_to(default, ir.vector(1, element))
     dense: Value = ir.gather(ir.concat(filler, values), at + 1)

@@ -45,8 +45,10 @@ def arg_reduce(trace: Trace, x: Tensor, *, kind: str, axis: int) -> Tensor:
     data = trace.masked(x, loser, [axis])
     if ir.is_float(x.dtype):
         data = jnp.where(jnp.isnan(data), loser, data)
-    found = (lax.argmax if kind == "max" else lax.argmin)(data, axis, np.int64)
-    return Tensor(ir.INT64, x.dims[:axis] + x.dims[axis + 1 :], found)
+    # JAX cannot lower a 64-bit argmax inside a caller's 32-bit program.
+    narrowest = np.int32 if x.capacities[axis] < 1 << 31 else np.int64
+    found = (lax.argmax if kind == "max" else lax.argmin)(data, axis, narrowest)
+    return Tensor(ir.INT64, x.dims[:axis] + x.dims[axis + 1 :], found.astype(np.int64))
 
 
 @rule("cumulative")

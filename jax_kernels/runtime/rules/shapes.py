@@ -193,7 +193,9 @@ def pad(trace: Trace, x: Tensor, fill: Tensor, widths: Tensor) -> Tensor:
 @rule("iota")
 def iota(trace: Trace, count: Tensor) -> Tensor:
     length = trace.scalar(count)
-    capacities = trace.allocate([length], ir.INT64)
+    # This may as well number the columns of a batch as its rows.
+    capacities = (trace.capacity(length, leading=None),)
+    trace.afford(capacities, ir.INT64)
     if not isinstance(length, Size) and length <= MOST_ELEMENTS_TRACKED:
         return trace.tracked(np.arange(length), ir.INT64)
     return trace.tensor(positions(capacities, 0), [length])
