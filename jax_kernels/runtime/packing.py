@@ -37,7 +37,7 @@ class Layout:
     def pack(self, arrays: Sequence[Array], poison: bool = False) -> list[Array]:
         """On the host: each array at the start of its place, along every axis."""
         if poison:
-            buffers = [np.full(size, _poison(dtype), dtype) for dtype, size in self.buffers]
+            buffers = [np.full(size, poison_of(dtype), dtype) for dtype, size in self.buffers]
         else:
             buffers = [np.zeros(size, dtype) for dtype, size in self.buffers]
         for array, (buffer, start, stop, shape) in zip(arrays, self.places, strict=True):
@@ -69,5 +69,5 @@ class Layout:
         return [lax.concatenate(group, 0) for group in pieces]
 
 
-def _poison(dtype: np.dtype) -> Any:
+def poison_of(dtype: np.dtype) -> Any:
     return np.nan if is_float(dtype) else True if dtype == bool else np.iinfo(dtype).max - 2

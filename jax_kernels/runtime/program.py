@@ -1,6 +1,7 @@
 """One jitted program: a graph traced for one set of capacities, and the calling of it."""
 
 import contextlib
+import copy
 import functools
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -68,16 +69,22 @@ class Program:
             + [(example[i].dtype, capacities[i]) for i in self._shipped]
         )
         self._stored = weights.arguments_for(graph)
-        self._arguments = [weights.on_device(value) for value in self._stored]
+        self.arguments = [weights.on_device(value) for value in self._stored]
         self._random = any(node.op == "random" for node in graph.walk())
         buffers = [weights.request_type(dtype, size) for dtype, size in self._inputs.buffers]
+        self._types = [*buffers, *self.arguments]
         with tracing(options.kernels), weights.placing():
-            self.traced = jax.jit(self._function).trace(*buffers, *self._arguments)
-        self._compiled: Any = None
+            self.compiled = jax.jit(self._function).lower(*self._types).compile(weights.compiler_options)
 
-    def compile(self) -> None:
-        with tracing(self.options.kernels), self._weights.placing():
-            self._compiled = self.traced.lower().compile(self._weights.compiler_options)
+    def lowered_for(self, platforms: Sequence[str]) -> dict[str, str]:
+        """The program as StableHLO for each platform, which need not be present."""
+        types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._types]
+        with tracing(self.options.kernels):
+            function = jax.jit(copy.copy(self)._function)
+            return {
+                platform: jax.export.export(function, platforms=[platform])(*types).mlir_module()
+                for platform in platforms
+            }
 
     def _per_input(self, per_axis: Sequence[Any]) -> list[Sequence[Any]]:
         ends = np.cumsum(self._ranks, dtype=int).tolist()
@@ -87,7 +94,7 @@ class Program:
         buffers = len(self._inputs.buffers)
         sizes, *data = self._inputs.split(arguments[:buffers])
         stored = self._weights.tensors(self._stored, arguments[buffers:])
-        trace = Tracer(self.graph, self.plan, stored, seed=lambda: sizes[-1])
+        trace = Tracer(self.graph, self.plan, stored, lambda: sizes[-1], self.options.poison)
         inputs = self._input_tensors(trace, sizes, dict(zip(self._shipped, data, strict=True)))
         try:
             outputs = trace.run(self.graph, inputs)
@@ -154,7 +161,7 @@ class Program:
             [header, *[inputs[i] for i in self._shipped]], self.options.poison
         )
         with jax.enable_x64(True):
-            results = self._compiled(*buffers, *self._arguments)
+            results = self.compiled(*buffers, *self.arguments)
         return Outcome(self, self._weights.fetch(results))
 
 

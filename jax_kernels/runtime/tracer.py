@@ -9,16 +9,28 @@ from converter import ir
 from converter.errors import InputError
 from converter.ir import Graph, Node, Value
 from converter.ir.builder import FOLD_GROWTH
+from jax_kernels.runtime.packing import poison_of
 from jax_kernels.runtime.tensor import RULES, Tensor, reads_rows
 from jax_kernels.runtime.trace import NeedsExact, NeedsHost, Plan, Trace
 from jax_kernels.runtime.tracking import size_values, track
+
+# Ops whose padding is not made from their operands' padding, so an input's poison ends there.
+_FRESH_PADDING = ("sparse_", "gather", "embedding_bag", "nonzero", "unique")
 
 
 class Tracer(Trace):
     """`stored` has the tensors for those constants and weights that are arguments."""
 
-    def __init__(self, graph: Graph, plan: Plan, stored: Mapping[Value, Tensor], seed: Any) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        plan: Plan,
+        stored: Mapping[Value, Tensor],
+        seed: Any,
+        poison: bool = False,
+    ) -> None:
         super().__init__(plan, seed)
+        self._poison = poison
         self._stored = stored
         self._wanted = size_values(graph)
 
@@ -58,7 +70,12 @@ class Tracer(Trace):
         if results is None:
             results = RULES[node.op](self, *operands, **node.attrs)
         listed = [results] if isinstance(results, Tensor) else results or []
+        if self._poison and node.op.startswith(_FRESH_PADDING):
+            return [self._poisoned(x) for x in listed]
         return [self._tame(x) for x in listed] if self.plan.differentiable else listed
+
+    def _poisoned(self, x: Tensor) -> Tensor:
+        return Tensor(x.dtype, x.dims, self.masked(x, poison_of(x.dtype))) if x.padded_axes else x
 
     def _tame(self, x: Tensor) -> Tensor:
         """A zero cotangent times an infinite junk value would put NaN in a weight's gradient."""
