@@ -92,10 +92,12 @@ def _elementwise(name: str, trace: Trace, *operands: Tensor) -> Tensor:
 
 
 def _exact_division(x: Any, y: Any) -> Any:
-    """XLA would multiply by a constant's reciprocal, and floor(49 / 49) would be 0."""
-    if not isinstance(y, np.ndarray) or (np.abs(np.frexp(y.astype(np.float64))[0]) == 0.5).all():
+    """XLA would multiply by a constant or broadcast y's reciprocal, making floor(49 / 49) 0."""
+    if isinstance(y, np.ndarray) and (np.abs(np.frexp(y.astype(np.float64))[0]) == 0.5).all():
         return lax.div(x, y)
-    return lax.div(x, lax.optimization_barrier(jnp.asarray(y)))
+    # This select changes no result, and it fuses. On a constant x, it would be folded away.
+    x = lax.optimization_barrier(jnp.asarray(x)) if isinstance(x, np.ndarray) else x
+    return jnp.divide(x, jnp.where(jnp.isnan(x), x, y))
 
 
 for _name in _FUNCTIONS:
