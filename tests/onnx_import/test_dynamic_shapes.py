@@ -125,8 +125,16 @@ def test_resize():
 
 def test_nearest_settles_ties_as_onnxruntime_does():
     body = 'y0 = Resize(x, , scales) y1 = Resize<nearest_mode="floor">(x, , , sizes)'
-    model = model_of("float[h,w] x", body, scales=np.float32([1.3, 3]), sizes=[1, 10])
-    assert_matches(model, [floats(7, 6)], jit=False)
+    body += "y2 = Resize(x, , , larger)"
+    stored = {"scales": np.float32([1.3, 3]), "sizes": [1, 10], "larger": [7, 8]}
+    assert_matches(model_of("float[h,w] x", body, **stored), [floats(7, 6)], [floats(2, 2)])
+
+
+def test_division_by_a_broadcast_number_is_exact():
+    body = "y0 = Div(x, d) y1 = Div(c, d) y2 = Div(x, k)"
+    model = model_of("float[n] x, float d", body, c=np.float32([41, 47]), k=np.float32(41))
+    cases = [[np.float32([41, 47, np.nan]), np.float32(d)] for d in (41, 47)]
+    assert_matches(model, *cases, rtol=0, atol=0)
 
 
 def test_recurrent_layers():

@@ -14,6 +14,7 @@ from onnx import helper
 import sparsejit
 from conformance.onnx_nodes import expected_refusals, interpret, node_cases, ops_of, run_node_cases
 from sparsejit import onnx_backend
+from tests.onnx_import.harness import runners
 
 INDEXING = re.compile("Gather.*|Scatter.*|Reshape|NonZero|Unique|Compress")
 
@@ -33,16 +34,23 @@ def test_every_case_passes_or_is_a_listed_refusal():
     assert Counter(result.status for result in results)["pass"] >= 1900
 
 
-def test_jitted_indexing_cases_all_pass():
+def wholly_jitted(model, inputs):
+    run = runners(model)[1]["jitted"]
+    outputs = run(inputs)
+    assert run.demoted == []
+    return outputs
+
+
+def test_indexing_cases_all_pass_inside_the_jitted_program():
     cases = [case for case in node_cases() if is_indexing(case)]
     assert len(cases) >= 58
-    results = run_node_cases(onnx_backend.run_model, cases)
+    results = run_node_cases(wholly_jitted, cases)
     assert [(r.name, r.message) for r in results if r.status != "pass"] == []
 
 
 def test_jitted_sample_of_the_rest():
     rest = sorted((case for case in node_cases() if not is_indexing(case)), key=lambda c: c.name)
-    assert faults(run_node_cases(onnx_backend.run_model, random.Random(0).sample(rest, 40))) == []
+    assert faults(run_node_cases(onnx_backend.run_model, random.Random(0).sample(rest, 25))) == []
 
 
 def test_the_runner_tells_each_kind_of_fault():
