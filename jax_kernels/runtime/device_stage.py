@@ -228,7 +228,6 @@ class DeviceStage:
                     lean = True
                 else:
                     break
-            program.compile()
             self.compilations += 1
             self.programs[key] = program
             while len(self.programs) > max(limits.max_programs(), 1):

@@ -1,0 +1,58 @@
+# Needs Python 3.11 or later, make and a C++ compiler. Everything else goes into .venv and .tools.
+PYTHON ?= python3
+BIN := .venv/bin
+UV := .tools/bin/uv
+NATIVE_SOURCES := CMakeLists.txt $(wildcard jax_kernels/native/*/*.cc jax_kernels/native/*/*.h jax_kernels/native/*/CMakeLists.txt)
+export TF_CPP_MIN_LOG_LEVEL ?= 3
+
+.PHONY: setup demo test lint bench sanitize fuzz lock clean
+
+setup: .venv/.installed
+
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/pip install --quiet uv
+
+.venv/.dependencies: requirements.lock | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
+	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.lock
+	touch $@
+
+.venv/.installed: .venv/.dependencies pyproject.toml $(NATIVE_SOURCES)
+	$(UV) pip install --quiet --python $(BIN)/python --no-deps --reinstall --editable .
+	touch $@
+
+demo: setup
+	rm -rf build/demo
+	$(BIN)/python examples/recommender.py build/demo
+	$(BIN)/sparsejit convert build/demo/model -o build/demo/model.sjit
+	$(BIN)/sparsejit run build/demo/model.sjit build/demo/request.json
+	$(BIN)/sparsejit check build/demo/model --inputs build/demo/request.json
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+# MODELS=DIR adds the recorded models in that folder.
+bench: setup
+	$(BIN)/python -m benchmarks $(if $(MODELS),--models $(MODELS))
+
+# The native code's tests, under AddressSanitizer and UBSan. Needs GCC, CMake and Linux.
+sanitize: setup
+	cmake -S . -B build/sanitize -DSPARSEJIT_SANITIZE=ON -DCMAKE_BUILD_TYPE=RelWithDebInfo -DPython_EXECUTABLE=$(CURDIR)/$(BIN)/python
+	cmake --build build/sanitize -j 2
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
+	$(BIN)/pytest -q --capture=sys --native-build build/sanitize tests/kernels tests/host
+
+lock: | $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--extra conformance --extra beam --group dev pyproject.toml -o requirements.lock
+
+clean:
+	rm -rf .venv .tools build dist

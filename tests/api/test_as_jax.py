@@ -1,0 +1,126 @@
+"""Models as pure JAX functions, in a caller's default 32-bit program."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import tensorflow as tf
+from jax.experimental import checkify
+
+import sparsejit
+from tests.runtime.graphs import coo_batch, floats
+
+pytestmark = pytest.mark.filterwarnings("error:Explicitly requested dtype")
+
+
+class Embedder(tf.Module):
+    def __init__(self):
+        self.table, self.dense = tf.Variable(floats(30, 4)), tf.Variable(floats(4, 2))
+
+    @tf.function(input_signature=[tf.SparseTensorSpec([None, None], tf.int64)])
+    def serve(self, items):
+        bags = tf.nn.safe_embedding_lookup_sparse(self.table, items, combiner="sqrtn")
+        scores = tf.tanh(bags @ self.dense)
+        return {"out": scores, "best": tf.argmax(scores, 1)}
+
+    def request(self, seed):
+        return {"items": sparsejit.SparseTensor(*coo_batch(np.random.default_rng(seed), 6, 2, 30))}
+
+
+class GraphNetwork(tf.Module):
+    def __init__(self):
+        self.table, self.dense = tf.Variable(floats(3, 4)), tf.Variable(floats(4, 2))
+
+    @tf.function(input_signature=[tf.SparseTensorSpec([None, None]), tf.TensorSpec([None, 3])])
+    def serve(self, edges, features):
+        edges = tf.sparse.softmax(tf.sparse.reorder(edges))
+        hidden = tf.nn.relu(tf.sparse.sparse_dense_matmul(edges, features @ self.table))
+        messages = tf.gather(hidden, edges.indices[:, 1]) / edges.values[:, None]
+        pooled = tf.math.unsorted_segment_mean(messages, edges.indices[:, 0], tf.shape(features)[0])
+        return {"out": tf.nn.log_softmax(pooled @ self.dense)}
+
+    def request(self, seed):
+        cells = np.argwhere(floats(6, 6, seed=seed) > 0.3)[::-1]
+        edges = sparsejit.SparseTensor(cells, floats(len(cells)), [6, 6])
+        return {"edges": edges, "features": floats(6, 3, seed=seed)}
+
+
+class Hasher(tf.Module):
+    def __init__(self):
+        self.table, self.dense = tf.Variable(floats(7, 4)), tf.Variable(floats(4, 2))
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)])
+    def serve(self, words):
+        ids = tf.strings.to_hash_bucket_fast(words, 2**62) % 7
+        return {"out": tf.gather(self.table, ids) @ self.dense, "words": words}
+
+    def request(self, seed):
+        return {"words": [f"word {seed} {i}" for i in range(6)]}
+
+
+def load(source, path):
+    tf.saved_model.save(source, str(path), signatures=source.serve)
+    return sparsejit.load(path)
+
+
+def name(variable):
+    return f"{variable}/.ATTRIBUTES/VARIABLE_VALUE"
+
+
+@pytest.mark.parametrize("kind", [Embedder, GraphNetwork, Hasher])
+def test_gradients_match_tensorflow_on_padded_batches(kind, tmp_path):
+    source = kind()
+    fn, params = load(source, tmp_path).as_jax(source.request(0))
+    assert set(params) == {name("table"), name("dense")}
+    gradient = jax.jit(jax.grad(lambda params, batch: (fn(params, batch)["out"] ** 2).sum()))
+    for seed in (1, 2):
+        request = source.request(seed)
+        with tf.GradientTape() as tape:
+            given = {
+                k: v.to_tf() if hasattr(v, "to_tf") else tf.constant(v) for k, v in request.items()
+            }
+            loss = tf.reduce_sum(source.serve(**given)["out"] ** 2)
+        got = gradient(params, fn.prepare(request))
+        wanted = tape.gradient(loss, {name("table"): source.table, name("dense"): source.dense})
+        for key, want in wanted.items():
+            np.testing.assert_allclose(got[key], tf.convert_to_tensor(want), 1e-4, 1e-5)
+    assert not jax.config.jax_enable_x64
+
+
+@pytest.fixture(scope="module")
+def embedder(tmp_path_factory):
+    model, example = load(Embedder(), tmp_path_factory.mktemp("embedder")), Embedder().request(0)
+    return model, example, *model.as_jax(example)
+
+
+def test_requests_go_straight_through_jit_and_vmap(embedder):
+    model, example, fn, params = embedder
+    want = model(example)
+    got = jax.jit(fn)(params, example)
+    np.testing.assert_allclose(got["out"], want["out"], 1e-5, 1e-6)
+    np.testing.assert_array_equal(got["best"], want["best"])
+    doubled = jax.tree.map(lambda x: jnp.stack([x, -x]), params)
+    both = jax.vmap(fn, (0, None))(doubled, example)["out"]
+    np.testing.assert_allclose(both, np.stack([want["out"]] * 2), 1e-5, 1e-6)
+
+
+def test_bad_input_raises_or_spoils_the_result(embedder):
+    _, _, fn, params = embedder
+    bad = fn.prepare({"items": sparsejit.SparseTensor([[0, 0]], [2**32 + 1], [6, 1])})
+    with pytest.raises(sparsejit.InputError, match="index 4294967297"):
+        fn(params, bad)
+    error, out = jax.jit(checkify.checkify(fn))(params, bad)
+    assert np.isnan(out["out"]).all() and "rejected" in error.get()
+
+
+def test_trained_parameters_go_back_and_save(embedder, tmp_path):
+    model, example, fn, params = embedder
+    trained = jax.tree.map(lambda x: x * 0.5, params)
+    model.with_params(trained).save(tmp_path / "trained.sjit")
+    again = sparsejit.load(tmp_path / "trained.sjit")
+    np.testing.assert_allclose(again(example)["out"], fn(trained, example)["out"], 1e-5, 1e-6)
+    np.testing.assert_allclose(model(example)["out"], fn(params, example)["out"], 1e-5, 1e-6)
+    with pytest.raises(sparsejit.InputError, match="no parameter 'table'"):
+        model.with_params({"table": floats(30, 4)})
+    with pytest.raises(sparsejit.InputError, match=r"shape \[30, 4\], not \[4, 30\]"):
+        model.with_params({name("table"): floats(4, 30)})

@@ -1,0 +1,21 @@
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--native-build", type=Path, help="test the native modules of this CMake build"
+    )
+
+
+def pytest_configure(config):
+    build = config.getoption("--native-build")
+    for name in ("kernels", "text") if build else ():
+        (library,) = build.glob(f"jax_kernels/native/{name}/_{name}.*.so")
+        spec = importlib.util.spec_from_file_location(f"jax_kernels.native._{name}", library)
+        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[spec.name])
