@@ -54,6 +54,24 @@ def tensorflow_csr_matmul(
     return [Contender("TensorFlow CSR", lambda: tf.raw_ops.SparseMatrixMatMul(a=a, b=b))]
 
 
+def tensorflow_csr_transpose(
+    indices: np.ndarray, values: np.ndarray, shape: tuple[int, int]
+) -> list[Contender]:
+    if (tf := _optional("tensorflow")) is None:
+        return []
+    ops, dtype = tf.raw_ops, values.dtype
+    a = ops.SparseTensorToCSRSparseMatrix(indices=indices, values=values, dense_shape=shape)
+    return [
+        Contender(
+            "TensorFlow CSR",
+            lambda: ops.SparseMatrixTranspose(input=a, type=dtype),
+            outputs=lambda b: ops.CSRSparseMatrixComponents(
+                csr_sparse_matrix=b, index=0, type=dtype
+            ),
+        )
+    ]
+
+
 def onnxruntime(
     body: str, outputs: Sequence[str], threads: int = 0, **inputs: np.ndarray
 ) -> list[Contender]:

@@ -207,6 +207,18 @@ def matmul(size: int, *, shuffled: bool) -> Iterator[Contender]:
     yield peers.copy(size * dense[0].nbytes)
 
 
+def transpose(size: int, *, columns: int) -> Iterator[Contender]:
+    """All get int32 indices, the only kind that TensorFlow's CSR matrices have."""
+    shape = (max(size // 20, 1), columns)
+    indices, values = sort_entries(*random_entries(size, shape))
+    matrix = scipy.sparse.csr_array((values, tuple(indices.T.astype(np.int32))), shape=shape)
+    arrays = matrix.indptr, matrix.indices, matrix.data
+    yield from ours(lambda *given: jk.csr_transpose(*given, shape), *arrays)
+    yield Contender("SciPy", matrix.tocsc, outputs=lambda csc: (csc.indptr, csc.indices, csc.data))
+    yield from peers.tensorflow_csr_transpose(indices, values, shape)
+    yield peers.copy(sum(array.nbytes for array in arrays))
+
+
 _elements = functools.partial(gather, shape=(2048, 2048), depth=2)
 _rows = functools.partial(gather, shape=(TABLE_ROWS, WIDTH), depth=1)
 
@@ -219,6 +231,8 @@ WORK: list[tuple[str, int, Callable[[int], Iterator[Contender]], float | None]] 
     ("gather_nd, {:,} elements", 10**6, _elements, 2),
     ("gather_nd, {:,} rows of 64", 10**5, _rows, 1),
     ("embedding_bag, {:,} bags of 20", 8192, bag, 3),
+    ("csr_transpose, {:,} wide", 10**6, functools.partial(transpose, columns=10**5), 1.5),
+    ("csr_transpose, {:,} tall", 10**6, functools.partial(transpose, columns=1000), 1.5),
     ("sparse_dense_matmul, {:,} sorted", 10**6, functools.partial(matmul, shuffled=False), 1.5),
     ("sparse_dense_matmul, {:,} shuffled", 10**6, functools.partial(matmul, shuffled=True), 1.5),
 ]

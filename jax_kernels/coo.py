@@ -7,13 +7,17 @@ import numpy as np
 from jax import Array
 
 from converter.errors import InputError
-from jax_kernels import calling, padded
+from jax_kernels import calling, entries, padded
 from jax_kernels.calling import Operand
-from jax_kernels.padded.operands import require, widest_int
-from jax_kernels.padded.status import Code
+from jax_kernels.padded.operands import only, require, widest_int
+from jax_kernels.padded.status import Code, first_failure
+
+_RESHAPING = [code for code in Code if Code.NEGATIVE_SIZE <= code <= Code.ENTRIES_WITHOUT_CELLS]
 
 
-def sparse_reshape(indices: Operand, shape: Operand, new_shape: Operand) -> tuple[Array, Array]:
+def sparse_reshape(
+    indices: Operand, shape: Operand, new_shape: Operand, *, count: Operand | None = None
+) -> tuple[Array, Array]:
     """The coordinates of the same cells in `new_shape`, and that shape with its -1 inferred.
 
     >>> indices, shape = sparse_reshape([[0, 1], [1, 2]], [2, 3], [-1, 2])
@@ -35,7 +39,7 @@ def sparse_reshape(indices: Operand, shape: Operand, new_shape: Operand) -> tupl
             "sparse_reshape: the shape has more cells than int32 can count: "
             "trace under jax.enable_x64(True)"
         )
-    return _sparse_reshape(*operands)
+    return _sparse_reshape(*operands, *_optional(count))
 
 
 def _wide_enough(shape: Array | np.ndarray) -> Array | np.ndarray:
@@ -45,13 +49,20 @@ def _wide_enough(shape: Array | np.ndarray) -> Array | np.ndarray:
     return np.array(shape, np.int64) if math.prod(shape.tolist()) >= 2**31 else shape
 
 
-@calling.kernel("sparse_reshape", *(code for code in Code if code >= Code.NEGATIVE_SIZE))
-def _sparse_reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[object, Array]:
-    indices, shape, status = padded.sparse_reshape(indices, shape, new_shape, on_failure=-1)
+@calling.kernel("sparse_reshape", Code.COUNT, *_RESHAPING)
+def _sparse_reshape(
+    indices: Array, shape: Array, new_shape: Array, count: Array | None = None
+) -> tuple[object, Array]:
+    indices, shape, status = padded.sparse_reshape(indices, shape, new_shape, count, on_failure=-1)
+    if count is not None:
+        valid, counted = entries.present(count, len(indices))
+        indices, status = only(valid, indices), first_failure(counted, status)
     return (indices, shape), status
 
 
-def sparse_reorder(indices: Operand, values: Operand, shape: Operand) -> tuple[Array, Array]:
+def sparse_reorder(
+    indices: Operand, values: Operand, shape: Operand, *, count: Operand | None = None
+) -> tuple[Array, Array]:
     """The entries sorted by their coordinates, first axis first. Duplicates keep their order.
 
     >>> indices, values = sparse_reorder([[1, 0], [0, 2], [0, 1]], [10, 20, 30], [2, 3])
@@ -62,15 +73,25 @@ def sparse_reorder(indices: Operand, values: Operand, shape: Operand) -> tuple[A
     coordinates outside the shape. `values` may have further axes.
     """
     shape = calling.as_indices(shape)
-    return _sparse_reorder(calling.as_indices(indices), values, shape_of_shape=jnp.shape(shape))
+    operands = calling.as_indices(indices), values, *_optional(count)
+    return _sparse_reorder(*operands, shape_of_shape=jnp.shape(shape))
 
 
-@calling.kernel("sparse_reorder")
+@calling.kernel("sparse_reorder", Code.COUNT)
 def _sparse_reorder(
-    indices: Array, values: Array, *, shape_of_shape: tuple[int, ...]
-) -> tuple[object, None]:
+    indices: Array, values: Array, count: Array | None = None, *, shape_of_shape: tuple[int, ...]
+) -> tuple[object, Array | None]:
     require(
         shape_of_shape == indices.shape[1:],
         f"indices of shape {indices.shape} need one size per column, not {shape_of_shape}",
     )
-    return padded.sparse_reorder(indices, values), None
+    indices, values = padded.sparse_reorder(indices, values, count)
+    if count is None:
+        return (indices, values), None
+    valid, status = entries.present(count, len(indices))
+    return (only(valid, indices), only(valid, values)), status
+
+
+def _optional(count: Operand | None) -> list[Operand]:
+    """Without a count there is no padding to clear, which saves a pass over the results."""
+    return [] if count is None else [count]

@@ -5,10 +5,10 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import Array
 
-from jax_kernels import calling, padded
+from jax_kernels import calling, entries, padded
 from jax_kernels.calling import Operand
 from jax_kernels.padded.operands import require, shaped
-from jax_kernels.padded.status import Code
+from jax_kernels.padded.status import Code, first_failure
 
 
 def embedding_bag(
@@ -18,6 +18,8 @@ def embedding_bag(
     num_rows: int,
     weights: Operand | None = None,
     combiner: Literal["sum", "mean", "sqrtn"] = "sum",
+    *,
+    count: Operand | None = None,
 ) -> Array:
     """For each of `num_rows` rows, the weighted sum of the `table[ids[i]]` whose `rows[i]` it is.
 
@@ -33,17 +35,23 @@ def embedding_bag(
 
     An id or row out of range is an error. Under `jit` its entry is left out.
     """
-    operands = [table, calling.as_indices(ids), calling.as_indices(rows)]
+    operands = [
+        table,
+        calling.as_indices(ids),
+        calling.as_indices(rows),
+        entries.count_of(count, ids),
+    ]
     operands += [] if weights is None else [weights]
     num_rows = calling.static_int("num_rows", num_rows)
     return _embedding_bag(*operands, num_rows=num_rows, combiner=combiner)
 
 
-@calling.kernel("embedding_bag", Code.INDEX, Code.ROW)
+@calling.kernel("embedding_bag", Code.COUNT, Code.INDEX, Code.ROW)
 def _embedding_bag(
     table: Array,
     ids: Array,
     rows: Array,
+    count: Array,
     weights: Array | None = None,
     *,
     num_rows: int,
@@ -53,10 +61,20 @@ def _embedding_bag(
         rounds = jnp.issubdtype(table.dtype, jnp.floating) and not jnp.iscomplexobj(weights)
         dtype = table.dtype if rounds else jnp.result_type(table, weights)
         table, weights = table.astype(dtype), weights.astype(dtype)
-    return padded.embedding_bag(table, ids, rows, num_rows, weights=weights, combiner=combiner)
+    out, status = padded.embedding_bag(
+        table, ids, rows, num_rows, count, weights=weights, combiner=combiner
+    )
+    return out, first_failure(entries.present(count, len(ids))[1], status)
 
 
-def sparse_dense_matmul(indices: Operand, values: Operand, shape: Operand, dense: Operand) -> Array:
+def sparse_dense_matmul(
+    indices: Operand,
+    values: Operand,
+    shape: Operand,
+    dense: Operand,
+    *,
+    count: Operand | None = None,
+) -> Array:
     """The product of a sparse matrix in coordinate form and a dense matrix or vector.
 
     >>> dense = [[1.0, 2.0], [3.0, 4.0]]
@@ -69,12 +87,13 @@ def sparse_dense_matmul(indices: Operand, values: Operand, shape: Operand, dense
     An index outside the shape is an error. Under `jit` its entry is left out.
     """
     sizes = calling.static_shape("shape", shape)
-    return _sparse_dense_matmul(calling.as_indices(indices), values, dense, shape=sizes)
+    operands = calling.as_indices(indices), values, dense, entries.count_of(count, values)
+    return _sparse_dense_matmul(*operands, shape=sizes)
 
 
-@calling.kernel("sparse_dense_matmul", Code.INDEX, Code.ROW)
+@calling.kernel("sparse_dense_matmul", Code.COUNT, Code.INDEX, Code.ROW)
 def _sparse_dense_matmul(
-    indices: Array, values: Array, dense: Array, *, shape: tuple[int, ...]
+    indices: Array, values: Array, dense: Array, count: Array, *, shape: tuple[int, ...]
 ) -> tuple[Array, Array]:
     require(
         len(shape) == 2 and shape[1:] == dense.shape[:1],
@@ -82,4 +101,6 @@ def _sparse_dense_matmul(
     )
     shaped("values", values, indices.shape[:1])
     dtype = jnp.result_type(values, dense)
-    return padded.sparse_dense_matmul(indices, values.astype(dtype), dense.astype(dtype), shape[0])
+    values, dense = values.astype(dtype), dense.astype(dtype)
+    out, status = padded.sparse_dense_matmul(indices, values, dense, shape[0], count)
+    return out, first_failure(entries.present(count, len(indices))[1], status)

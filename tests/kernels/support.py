@@ -1,5 +1,6 @@
 """Poisoned padding, and plain-Python statements of what each kernel computes."""
 
+import jax
 import numpy as np
 
 from jax_kernels.padded.status import Code
@@ -16,6 +17,21 @@ def pad(array, capacity):
         poison = [1] if array.dtype.kind in "bu" else [np.nan, np.inf]
     padding = np.resize(np.array(poison, array.dtype), (capacity - len(array), *array.shape[1:]))
     return np.concatenate([array, padding])
+
+
+def compiled(function, *operands):
+    """Built with XLA's quickest settings, for programs that hold many kernels and run once."""
+    lowered = jax.jit(lambda *arrays: function(*arrays)).lower(*operands)
+    quick = {"xla_backend_optimization_level": 0}
+    try:
+        return lowered.compile(quick | {"xla_cpu_use_fusion_emitters": False})
+    except jax.errors.JaxRuntimeError:  # Not every XLA has that option.
+        return lowered.compile(quick)
+
+
+def quickly(function):
+    """Like `jax.jit`, by way of `compiled`."""
+    return lambda *operands: compiled(function, *operands)(*operands)
 
 
 def counts(capacity):

@@ -1,6 +1,8 @@
 """Capacities and counts, shapes too big for 32 bits, and the public kernels' refusals."""
 
+import doctest
 import re
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,7 @@ from jax.experimental import checkify
 
 import jax_kernels as jk
 from converter.errors import InputError
+from tests.kernels.support import compiled, quickly
 
 INDICES, VALUES, SHAPE = np.int32([[1, 2], [0, 1], [1, 0]]), np.float32([1, 2, 3]), (2, 3)
 GIVEN = INDICES, VALUES, SHAPE
@@ -21,11 +24,19 @@ def lists(results):
     return jax.tree.map(lambda leaf: np.asarray(leaf).tolist(), results)
 
 
+def test_the_manual():
+    page = Path(__file__).parents[2] / "docs" / "kernels.md"
+    failed, attempted = doctest.testfile(str(page), module_relative=False)
+    assert attempted > 0
+    assert failed == 0
+    assert [name for name in jk.__all__ if f"| `{name}" not in page.read_text()] == []
+
+
 def test_too_small_a_capacity():
     with pytest.raises(InputError, match="dense_to_sparse: the result has 3 entries, more than"):
         jk.dense_to_sparse(DENSE, capacity=2)
 
-    @jax.jit
+    @quickly
     def counts(indices, values, dense):
         given, small = (indices, values, SHAPE), {"capacity": 1}
         results = [
@@ -53,7 +64,7 @@ def test_an_overflow_shows_in_the_last_count_of_a_chain():
         )
         return jk.sparse_retain(indices, values, values > 0, count=count, capacity=10)[-1]
 
-    checked = jax.jit(checkify.checkify(chain))
+    checked = compiled(checkify.checkify(chain), DENSE)
     assert checked(DENSE)[1] == 3
     error, count = checked(DENSE + 1)
     assert count > 10
@@ -61,7 +72,7 @@ def test_an_overflow_shows_in_the_last_count_of_a_chain():
 
 
 def test_under_jit_stray_entries_are_left_out():
-    @jax.jit
+    @quickly
     def results(indices, values):
         given = indices, values, SHAPE
         return [
@@ -78,7 +89,7 @@ def test_under_jit_stray_entries_are_left_out():
 
 
 def test_no_entries_and_no_axes(kernels):
-    @jax.jit
+    @quickly
     def results(indices, values):
         given = indices[:0], values[:0], SHAPE
         scalar = indices[:, :0], values, ()
@@ -121,7 +132,7 @@ def test_more_than_2_to_the_31_cells_in_a_32_bit_program(kernels):
     # The first two rows differ by exactly 2**32 in row-major order.
     indices = np.int32([[2**15, 5, last], [0, 5, last], [last, last, 0]])
 
-    @jax.jit
+    @quickly
     def results(indices, values):
         given = indices, values, shape
         return [
@@ -193,6 +204,10 @@ REFUSALS = [
     ("index 3 at position 1 is not in [0, 3)", lambda: jk.sparse_to_dense(*STRAY)),
     ("a count of 4 does not fit", lambda: jk.sparse_to_dense(*GIVEN, count=4)),
     ("a count of -1 does not fit", lambda: jk.sparse_to_dense(*GIVEN, count=-1)),
+    ("a count of 4 does not fit", lambda: jk.sparse_reorder(*GIVEN, count=4)),
+    ("a count of 4 does not fit", lambda: jk.sparse_reshape(INDICES, SHAPE, [6], count=4)),
+    ("a count of 4 does not fit", lambda: jk.sparse_dense_matmul(*GIVEN, VALUES, count=4)),
+    ("a count of 2 does not fit", lambda: jk.embedding_bag(DENSE, [0], [0], 1, count=2)),
     ("count must be integers", lambda: jk.sparse_to_dense(*GIVEN, count=1.0)),
     ("has a negative size", lambda: jk.sparse_to_dense(INDICES, VALUES, (2, -3))),
     ("over the limit", lambda: jk.sparse_to_dense(INDICES, VALUES, (2**20, 2**20))),

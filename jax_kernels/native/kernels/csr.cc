@@ -1,7 +1,7 @@
 #include <array>
 #include <bit>
-#include <cstring>
 #include <utility>
+#include <vector>
 
 #include "machine.h"
 
@@ -18,18 +18,22 @@ struct Matrix {
   I *indptr, *indices;
   Value* values;
   int64_t rows;
-
-  // Calls f(column, row, value) for the entries in [begin, end).
-  void for_each(int64_t begin, int64_t end, auto f) const {
-    const auto [pointers, columns, stored, num_rows] = *this;
-    int64_t row = std::upper_bound(pointers, pointers + num_rows, begin) - pointers - 1;
-    for (int64_t i = begin; i < end; ++row) {
-      for (const int64_t stop = std::min<int64_t>(pointers[row + 1], end); i < stop; ++i) {
-        f(columns[i], row, stored[i]);
-      }
-    }
-  }
 };
+
+// Takes read(i) through each step, for i in [begin, end), eight at a time. Loads that come before
+// the stores of their batch need not wait to learn whether those stores overlap them.
+[[gnu::always_inline]] inline void in_batches(int64_t begin, int64_t end, auto read,
+                                              auto... steps) {
+  constexpr int kBatch = 8;
+  const auto batch = [&]<int... k>(int64_t i, std::integer_sequence<int, k...>) {
+    std::array items{read(i + k)...};
+    const auto to_all = [&](auto step) { (step(items[k]), ...); };
+    (to_all(steps), ...);
+  };
+  int64_t i = begin;
+  for (; i + kBatch <= end; i += kBatch) batch(i, std::make_integer_sequence<int, kBatch>{});
+  for (; i < end; ++i) batch(i, std::integer_sequence<int, 0>{});
+}
 
 template <class I>
 Status check_pointers(const I* indptr, int64_t rows, int64_t count) {
@@ -43,11 +47,49 @@ Status check_pointers(const I* indptr, int64_t rows, int64_t count) {
 }
 
 template <class I>
-Status check_columns(const I* indices, int64_t count, int64_t columns) {
-  for (int64_t i = 0; i < count; ++i) {
-    if (uint64_t(indices[i]) >= uint64_t(columns)) return {Code::kIndex, i, indices[i], columns};
+Status check_columns(const I* indices, int64_t begin, int64_t end, int64_t columns) {
+  I lowest = 0, highest = -1;
+  vectorized([&] {
+    I low = lowest, high = highest;
+    for (int64_t i = begin; i < end; ++i) {
+      low = std::min(low, indices[i]);
+      high = std::max(high, indices[i]);
+    }
+    lowest = low, highest = high;
+  });
+  if (lowest >= 0 && highest < columns) return {};
+  const I* bad = std::find_if(indices + begin, indices + end,
+                              [=](I column) { return column < 0 || column >= columns; });
+  return {Code::kIndex, bad - indices, *bad, columns};
+}
+
+// Adds the entries in [begin, end) to the sizes of their bands, which are 2**shift columns wide.
+template <class I>
+void count_bands(const I* indices, int64_t begin, int64_t end, int shift, I* sizes) {
+  in_batches(
+      begin, end, [=](int64_t i) { return indices[i] >> shift; }, [=](I band) { ++sizes[band]; });
+}
+
+// Gives each entry in [begin, end) the next slot of its band. For each block of entries it calls
+// put(first, size, slots, rows).
+template <class I, class Value>
+void distribute(Matrix<I, Value> in, int64_t begin, int64_t end, int shift, I* cursors, auto put) {
+  // Row numbers are written in runs of one length, which spares short rows a mispredicted branch.
+  constexpr int64_t kRun = 16;
+  I slots[kBlock], rows[kBlock + kRun];
+  int64_t row = std::upper_bound(in.indptr, in.indptr + in.rows, begin) - in.indptr - 1;
+  for (int64_t first = begin; first < end; first += kBlock) {
+    const int64_t size = std::min(kBlock, end - first);
+    for (int64_t i = 0;; ++row) {
+      const int64_t stop = std::min(in.indptr[row + 1] - first, size);
+      for (; i < stop; i += kRun) std::fill_n(rows + i, kRun, static_cast<I>(row));
+      if ((i = stop) == size) break;
+    }
+    in_batches(
+        0, size, [&](int64_t i) { return std::pair(i, in.indices[first + i] >> shift); },
+        [&](auto entry) { slots[entry.first] = cursors[entry.second]++; });
+    put(first, size, slots, rows);
   }
-  return {};
 }
 
 // Turns sizes into starts. Placing the entries then moves each start on to its column's end.
@@ -60,77 +102,97 @@ void sizes_to_starts(I* sizes, int64_t columns, int64_t start) {
 
 template <class I, class Value>
 Status sort_directly(Matrix<I, Value> in, Matrix<I, Value> out, int64_t count) {
-  if (const Status status = check_columns(in.indices, count, out.rows); !status.ok()) return status;
+  const Status status = check_columns(in.indices, 0, count, out.rows);
+  if (!status.ok()) return status;
   I* cursors = out.indptr + 1;
   std::fill_n(cursors, out.rows, 0);
-  for (int64_t i = 0; i < count; ++i) ++cursors[in.indices[i]];
+  count_bands(in.indices, 0, count, 0, cursors);
   sizes_to_starts(cursors, out.rows, 0);
-  in.for_each(0, count, [=](I column, int64_t row, Value value) {
-    const I slot = cursors[column]++;
-    out.indices[slot] = static_cast<I>(row);
-    out.values[slot] = value;
-  });
+  const auto put = [=](int64_t first, int64_t size, const I* slots, const I* rows) {
+    for (int64_t i = 0; i < size; ++i) {
+      out.indices[slots[i]] = rows[i];
+      out.values[slots[i]] = in.values[first + i];
+    }
+  };
+  distribute(in, 0, count, 0, cursors, put);
   return {};
 }
 
-// A Key holds an entry's row, and below it the `shift` bits of its column within its band.
+// The key holds the entry's row, and below it the `shift` bits of its column within its band.
+template <class Key, class Value>
+struct Entry {
+  Key key;
+  Value value;
+};
+
+// Sorts the entries in [begin, end), which are those of one band, into the same range of `out`.
+template <class Key, class I, class Value>
+void sort_band(const Entry<Key, Value>* entries, int64_t begin, int64_t end, int64_t band,
+               int shift, Matrix<I, Value> out) {
+  const Key mask = (Key{1} << shift) - 1;
+  const int64_t first = band << shift, columns = std::min<int64_t>(mask + 1, out.rows - first);
+  I* cursors = out.indptr + 1 + first;
+  std::fill_n(cursors, columns, 0);
+  const auto column_of = [=](int64_t i) {
+    if (i % 8 == 0) prefetch(out.indices + i, 0), prefetch(out.values + i, 0);
+    return entries[i].key & mask;
+  };
+  in_batches(begin, end, column_of, [=](Key column) { ++cursors[column]; });
+  sizes_to_starts(cursors, columns, begin);
+  in_batches(
+      begin, end, [=](int64_t i) { return std::pair(I{}, entries[i]); },
+      [=](auto& move) { move.first = cursors[move.second.key & mask]++; },
+      [=](auto& move) {
+        out.indices[move.first] = static_cast<I>(move.second.key >> shift);
+        out.values[move.first] = move.second.value;
+      });
+}
+
 template <class Key, class I, class Value>
 Status sort_by_bands(const Call& call, int64_t tasks, Matrix<I, Value> in, Matrix<I, Value> out,
                      int64_t count, int shift) {
-  struct Entry {
-    Key key;
-    Value value;
+  struct alignas(kCacheLine) Share {
+    I cursors[kBands] = {};
+    Status status;
   };
-  using Cursors = std::array<int64_t, kBands + 1>;  // The last counts the bad columns.
-  const Scratch<Cursors> cursors(tasks);
-  parallel_tasks(call, tasks, [=, &cursors](int64_t task) {
-    Cursors sizes{};
-    for (int64_t i = share(count, tasks, task), end = share(count, tasks, task + 1); i < end; ++i) {
-      const uint64_t column = in.indices[i];
-      ++sizes[column < uint64_t(out.rows) ? column >> shift : kBands];
-    }
-    cursors[task] = sizes;
+  std::vector<Share> shares(tasks);
+  parallel_tasks(call, tasks, [&](int64_t task) {
+    const int64_t begin = share(count, tasks, task), end = share(count, tasks, task + 1);
+    Share& own = shares[task];
+    own.status = check_columns(in.indices, begin, end, out.rows);
+    if (own.status.ok()) count_bands(in.indices, begin, end, shift, own.cursors);
   });
-
-  Cursors band_starts;
-  for (int64_t band = 0, start = 0; band <= kBands; ++band) {
-    band_starts[band] = start;
-    for (int64_t task = 0; task < tasks; ++task) start += std::exchange(cursors[task][band], start);
+  for (const Share& own : shares) {
+    if (!own.status.ok()) return own.status;
   }
-  if (band_starts[kBands] != count) return check_columns(in.indices, count, out.rows);
 
-  const Scratch<Entry> scratch(count);
-  Entry* const entries = scratch.get();
-  parallel_tasks(call, tasks, [=, &cursors](int64_t task) {
-    std::array<Entry*, kBands> next;
-    for (int64_t band = 0; band < kBands; ++band) next[band] = entries + cursors[task][band];
-    in.for_each(share(count, tasks, task), share(count, tasks, task + 1),
-                [&next, shift, mask = (Key{1} << shift) - 1](I column, int64_t row, Value value) {
-                  Entry* slot = next[column >> shift]++;
-                  prefetch(slot, kCacheLine);
-                  *slot = {Key(Key(row) << shift | (column & mask)), value};
-                });
+  I starts[kBands + 1] = {};
+  for (int64_t band = 0; band < kBands; ++band) {
+    I& next = starts[band + 1] = starts[band];
+    for (Share& own : shares) next += std::exchange(own.cursors[band], next);
+  }
+
+  const Scratch<Entry<Key, Value>> scratch(count);
+  const auto put = [in, shift, entries = scratch.get()](int64_t first, int64_t size, const I* slots,
+                                                        const I* rows) {
+    Key keys[kBlock];
+    for (int64_t i = 0; i < size; ++i) {
+      keys[i] = Key(rows[i]) << shift | (in.indices[first + i] & ((Key{1} << shift) - 1));
+    }
+    const auto read = [&](int64_t i) {
+      return std::pair(entries + slots[i], Entry<Key, Value>{keys[i], in.values[first + i]});
+    };
+    in_batches(0, size, read, [](auto move) {
+      prefetch(move.first, kCacheLine);
+      *move.first = move.second;
+    });
+  };
+  parallel_tasks(call, tasks, [&](int64_t task) {
+    const int64_t begin = share(count, tasks, task), end = share(count, tasks, task + 1);
+    distribute(in, begin, end, shift, shares[task].cursors, put);
   });
-
-  parallel_tasks(call, ((out.rows - 1) >> shift) + 1, [=](int64_t band) {
-    const int bits = shift;
-    const Key mask = (Key{1} << bits) - 1;
-    const int64_t first = band << bits, columns = std::min<int64_t>(mask + 1, out.rows - first);
-    const int64_t start = band_starts[band];
-    const std::span<const Entry> own(entries + start, entries + band_starts[band + 1]);
-    I *const slots = out.indptr + 1 + first, *const indices = out.indices;
-    Value* const values = out.values;
-    std::fill_n(slots, columns, 0);
-    for (int64_t i = 0; i < std::ssize(own); ++i) {
-      ++slots[own[i].key & mask];
-      if (i % 8 == 0) prefetch(indices + start + i, 0), prefetch(values + start + i, 0);
-    }
-    sizes_to_starts(slots, columns, start);
-    for (const Entry entry : own) {
-      const I slot = slots[entry.key & mask]++;
-      indices[slot] = static_cast<I>(entry.key >> bits);
-      values[slot] = entry.value;
-    }
+  parallel_tasks(call, ((out.rows - 1) >> shift) + 1, [&](int64_t band) {
+    sort_band(scratch.get(), starts[band], starts[band + 1], band, shift, out);
   });
   return {};
 }
