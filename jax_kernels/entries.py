@@ -106,7 +106,8 @@ def checked(
     if shape:
         cells = jnp.broadcast_to(bounds, indices.shape).ravel()
         stray = first_entry(outside.ravel(), Code.INDEX, indices.ravel(), cells)
-        status = first_failure(status, stray // np.int32([1, len(shape), 1, 1]))
+        # Its position counts coordinates, and is to count entries.
+        status = first_failure(status, stray // np.array([1, len(shape), 1, 1], np.int32))
     return Entries(indices, values, valid & ~outside.any(axis=1), status)
 
 

@@ -45,6 +45,7 @@ class CSRMatrix(parts.Container):
     @classmethod
     def from_coo(cls, tensor: SparseTensor) -> Self:
         """The entries of a `SparseTensor` of rank 2, in any order. Columns come out sorted."""
+        require(isinstance(tensor, SparseTensor), f"expected a SparseTensor, not {type(tensor)}")
         _require_matrix(tensor.shape)
         if parts.on_device(tensor.indices, tensor.values):
             return cls(*coo_to_csr(*tensor), tensor.shape)
@@ -134,7 +135,7 @@ class CSRMatrix(parts.Container):
         if not calling.is_traced(self.indptr):
             indptr, count = np.asarray(self.indptr), len(self.values)
             require(
-                indptr[0] == 0 and indptr[-1] == count and (indptr[:-1] <= indptr[1:]).all(),
+                indptr[0] == 0 and indptr[-1] == count and bool(np.all(indptr[:-1] <= indptr[1:])),
                 f"indptr must rise from 0 to {count}, the number of entries",
             )
 

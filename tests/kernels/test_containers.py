@@ -139,6 +139,7 @@ REFUSALS = [
     ("index 2 at position 0", RowSparseTensor([2], [[1]], (2, 1)).to_dense),
     ("values must have shape (1, 2)", RowSparseTensor([0], [[1]], (2, 2)).to_dense),
     ("has rank 2", lambda: CSRMatrix.from_dense([1, 2])),
+    ("expected a SparseTensor", lambda: CSRMatrix.from_coo(DENSE)),
     ("expected a SciPy", lambda: SparseTensor.from_scipy(DENSE)),
     ("not an array", lambda: SparseTensor([[0], [0, 1]], [1, 2], [2])),
     ("is traced", lambda: jax.jit(SparseTensor.from_dense)(DENSE)),
