@@ -50,9 +50,9 @@ def check_model(
     front_end = read_model(path, signature, outputs)
     # This raises for a model with ops that sparsejit refuses, so no oracle ever sees one.
     candidate = Candidate(front_end, [Options(device), poisoned(device, native.chosen())])
-    signature = getattr(front_end, "signature_name", None)
     with contextlib.nullcontext(oracles) if oracles else Oracles() as workers:
         original = original_of(path, front_end, workers)
+        signature = getattr(original.subject, "signature", None) if original else None
         references: list[Original | Exported] = [original] if original else []
         if original is None or original.oracle != Exported.oracle:
             references.append(Exported(workers, front_end, candidate.first.module))

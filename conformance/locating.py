@@ -28,7 +28,8 @@ Trace = Callable[[Sequence[str]], Answer]  # runs these source nodes in the orac
 Run = Callable[[Module], Answer]  # runs a module on the request
 
 _ELEMENTS_SHOWN = 8
-_LOOP_PLUMBING = ("Enter", "Exit", "Switch", "LoopCond")  # lowered as a whole, not node by node
+# These have no results of their own: calls are inlined, and a loop is lowered as a whole.
+_PLUMBING = ("PartitionedCall", "Enter", "Exit", "Switch", "LoopCond")
 
 
 class Locator:
@@ -50,7 +51,7 @@ class Locator:
 
     def in_lowerings(self, trace: Trace) -> Divergence | None:
         """The first source node whose results in NumPy are not the oracle's."""
-        sources = [s for s in self._lowered if not s.op.endswith(_LOOP_PLUMBING)]
+        sources = [s for s in self._lowered if not s.op.endswith(_PLUMBING)]
         raised = None if self._run.error is None else self._graph.nodes[self._run.completed].source
 
         @functools.cache

@@ -14,11 +14,11 @@ from onnx.backend.test.case.test_case import TestCase
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
+from conformance.running import lower_for
 from converter import ir, passes
 from converter.errors import Error, InputError
-from converter.ir import Array, Module, TensorType
+from converter.ir import Array
 from converter.ir.interpreter import Interpreter
-from converter.lowering import NeedsInputs
 from converter.onnx.importer import OnnxFrontEnd
 from converter.onnx.tensors import as_stored, as_text
 from jax_kernels.runtime.host_rules import bind_host_op
@@ -98,16 +98,3 @@ def interpret(model: onnx.ModelProto, inputs: Sequence[Any]) -> list[Array]:
     graph = passes.optimize(lower_for(front_end, arrays).graph)
     ir.validate(graph)
     return [as_text(x) for x in Interpreter(graph, bind_host_op)(list(arrays.values()))]
-
-
-def lower_for(front_end: OnnxFrontEnd, arrays: dict[str, Array]) -> Module:
-    """Lowered knowing no more of these inputs than it asks for."""
-    known: dict[str, TensorType | Array] = {}
-    while True:
-        try:
-            return front_end.lower(known)
-        except NeedsInputs as needs:
-            for name, level in needs.levels.items():
-                array = arrays[name]
-                shape = array.shape if level == "shape" else (None,) * array.ndim
-                known[name] = array if level == "value" else TensorType(array.dtype, shape)

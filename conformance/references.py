@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from conformance.answers import Answer
@@ -11,7 +11,7 @@ from conformance.oracles import OnnxModel, Oracles, Subject, TfGraph, TfSavedMod
 from conformance.results import Divergence
 from conformance.running import lower_for
 from converter import ir, passes
-from converter.errors import ModelError
+from converter.errors import ModelError, UnsupportedOpError
 from converter.ir import Array, Module
 from converter.ir.graph import SPARSE_PARTS
 from converter.lowering import FrontEnd
@@ -19,6 +19,7 @@ from converter.tf.files.folder import SAVED_MODEL_FILES, find_model
 from converter.tf.importer import TfFrontEnd
 
 Arrays = Mapping[str, Array]  # a request, by part name
+_OUTPUT = "output:"  # an input and an output may share a name, but not in ONNX
 
 
 @dataclass(frozen=True)
@@ -88,18 +89,23 @@ class Exported:
         optimised = Module(passes.optimize(module.graph), module.inputs, module.outputs)
         return self._run(_export(optimised), arrays, ir.part_names(module.outputs))
 
-    def _run(self, export: OnnxModel | str, arrays: Arrays, fetches: list[str]) -> Answer:
+    def _run(self, export: OnnxModel | str, arrays: Arrays, names: list[str]) -> Answer:
         if isinstance(export, str):
             return Answer("unavailable", message=export)
-        return self._oracles.run(export, arrays, fetches)
+        answer = self._oracles.run(export, arrays, [_OUTPUT + name for name in names])
+        outputs = {name.removeprefix(_OUTPUT): x for name, x in answer.outputs.items()}
+        return replace(answer, outputs=outputs)
 
 
 def _export(module: Module) -> OnnxModel | str:
     """The export, or why there is none."""
     from converter.onnx.export import to_onnx
 
+    outputs = {_OUTPUT + name: spec for name, spec in module.outputs.items()}
     try:
-        return OnnxModel(to_onnx(module).SerializeToString())
+        return OnnxModel(to_onnx(replace(module, outputs=outputs)).SerializeToString())
+    except UnsupportedOpError as error:
+        return f"the model has no ONNX export, because of its {', '.join(sorted(error.ops))}"
     except ModelError as error:
         return f"the model has no ONNX export: {' '.join(str(error).split())}"
 

@@ -138,7 +138,7 @@ class Draw:
         return self._elements(name, self._hints[name], spec.dtype, tuple(shape))
 
     def _structure(self, name: str, spec: Spec) -> Array | None:
-        """The integers that lay out a sparse or a ragged tensor, if that is what this input holds."""
+        """The integers that lay out a sparse or a ragged tensor, if this input holds such."""
         roles = ["elements"]
         if name in self._coordinates:
             roles.insert(0, "coordinates")

@@ -22,6 +22,8 @@ from converter.lowering import FrontEnd, NeedsInputs
 BATCH_SIZES = (8, 1, 37)
 _MOST_TRIALS = 600  # for all requests together
 _WIDEST = 1 << 20
+# Another length loses nothing. Another role overrules what the graph hinted at.
+_FIRST_RANK = {"length": -10, "role": 10}
 
 
 def example_requests(
@@ -84,7 +86,7 @@ class _Search:
             self._witness = None
 
     def first_plan(self) -> Plan:
-        """A lone float in a model that draws at random is likely a rate to keep: 1 ends the luck."""
+        """In a model that draws at random, a lone float is likely a share to keep, so try 1."""
         if self._witness is None or not any(True for _ in drawn_at_random(self._witness.graph)):
             return {}
         lone = [name for name, spec in self._model.inputs.items() if not spec.shape]
@@ -166,7 +168,8 @@ def _changes(trial: _Trial) -> Iterator[Plan]:
         elif choice[1].startswith("width"):
             options = [*dict.fromkeys([*options, *trial.sizes])]
         current = trial.plan.get(choice, options[0])
-        ranked += [(rank, choice, o) for rank, o in enumerate(options) if o != current]
+        start = _FIRST_RANK.get(choice[1], 0)
+        ranked += [(rank, choice, o) for rank, o in enumerate(options, start) if o != current]
     together = set()
     for _, choice, option in sorted(ranked, key=lambda entry: entry[0]):
         yield {choice: option}

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from conformance.answers import Answer
-from conformance.comparison import Rules
+from conformance.comparison import Rules, judge
 from conformance.locating import Locator, unordered_outputs
-from conformance.results import Divergence, Result
+from conformance.results import FAILURES, Divergence, Result
 from conformance.running import ask, describe, worst_verdict
 from conformance.witness import downstream, drawn_at_random
 from converter import ir
@@ -79,11 +79,19 @@ class Trial:
     def against(
         self, oracle: str, want: Answer, blame: Blame | None = None, locate: bool = True
     ) -> Result:
-        options, verdict = worst_verdict(self.answers, want, self.rules)
+        _, verdict = worst_verdict(self.answers, want, self.rules)
         result = Result(*verdict, oracle=oracle, ops=self.ops)
         if not result.failed:
             return result
-        result = replace(result, variant=describe(options))
+        failing = [
+            how
+            for how, got in self.answers.items()
+            if judge(got, want, self.rules).status in FAILURES
+        ]
+        if len(failing) < len(self.answers):
+            result = replace(result, variant=", and with ".join(map(describe, failing)))
+        # Poison makes a leak show every time, where other padding holds whatever was in memory.
+        options = max(failing, key=lambda how: how.poison)
         if not locate:
             return result
         try:

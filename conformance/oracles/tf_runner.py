@@ -1,7 +1,7 @@
 """TensorFlow, in a worker. Every model runs in a session, as it does in TensorFlow Serving."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,12 @@ class _Model:
         graph = self._session.graph
         wanted = {name: graph.get_tensor_by_name(_find(name, self._outputs)) for name in fetches}
         return self._run(feeds, wanted)
+
+    def callable(self, feeds: Sequence[str], fetches: Sequence[str]) -> Callable[..., Any]:
+        """The session's own quick way to run these, for timing."""
+        wanted = [_find(name, self._outputs) for name in fetches]
+        fed = [_find(name, self._inputs) for name in feeds]
+        return self._session.make_callable(wanted, fed)
 
     def trace(self, feeds: Mapping[str, Array], nodes: Sequence[str]) -> dict[str, Array]:
         graph = self._session.graph
