@@ -85,7 +85,7 @@ class CustomOp:
     def __call__(
         self, operands: Mapping[str, Operand], attrs: Mapping[str, Any], capacity: int | None
     ) -> tuple[checkify.Error, dict[str, Operand]]:
-        """Raises InputError if the function raises, and ModelError if it returns the wrong thing."""
+        """Raises InputError if the function raises, and ModelError if its outputs are wrong."""
         extras = {key: self._attribute(key, attr) for key, attr in attrs.items()}
         if capacity is not None:
             extras["capacity"] = capacity

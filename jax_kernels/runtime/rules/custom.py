@@ -27,7 +27,7 @@ class _Size:
     """The number of an input's entries, or one axis of its shape."""
 
     length: Extent
-    capacity: int | None = None  # None: no array has this axis
+    capacity: int = 0
     may_pad: bool = False
 
 
@@ -55,8 +55,8 @@ def custom(
     known = {id(trace.count(s.length)): s.length for s in all_sizes if isinstance(s.length, Size)}
     outputs = {key: _with_extents(trace, x, known) for key, x in returned.items()}
     if capacity is not None:  # first, since kernels report an overflow as an error too
-        counts = [x.count for x in outputs.values() if x.count is not None]
-        trace.guard_capacity(site, functools.reduce(trace.facts.maximum, counts, 0), capacity)
+        counts: list[Extent] = [0, *(x.count for x in outputs.values() if x.count is not None)]
+        trace.guard_capacity(site, functools.reduce(trace.facts.maximum, counts), capacity)
     _report(trace, error)
     tensors = [x for key in op.outputs for x in _tensors(trace, op, key, outputs[key])]
     for x, type in zip(tensors, results, strict=True):
@@ -92,14 +92,19 @@ def _settle(trace: Trace, sizes: Sequence[_Size]) -> None:
     """Make each size exact, or give it the capacity of all that may be meant to equal it."""
     # All at once: that takes one more trace, and not one for each.
     trace.exact(sum(size.length for size in sizes if not size.may_pad))
-    room: dict[int | None, int] = {}
+    room: dict[Extent, int] = {}
     for size in sizes:
         size.length = (trace.facts.resolve if size.may_pad else trace.exact)(size.length)
         if isinstance(size.length, Size):
-            hint = hint_of(size.length)
-            room[hint] = max(room.get(hint, 1), size.capacity or 1)
+            room[_kin(size.length)] = max(room.get(_kin(size.length), 1), size.capacity)
     for size in sizes:
-        size.capacity = room[hint_of(size.length)] if isinstance(size.length, Size) else size.length
+        size.capacity = room[_kin(size.length)] if isinstance(size.length, Size) else size.length
+
+
+def _kin(length: Size) -> Extent:
+    """The same for lengths that are one, or are equal in the request being compiled for."""
+    hint = hint_of(length)
+    return length if hint is None else hint
 
 
 def _operand(
@@ -107,7 +112,7 @@ def _operand(
 ) -> Operand:
     """Padding is zeros, and a padded row of a CSR matrix is empty."""
     count, *dims = (size.length for size in sizes)
-    room, *shape = (size.capacity or 0 for size in sizes)
+    room, *shape = (size.capacity for size in sizes)
     layout = zip(array_dims(storage, count, dims), array_dims(storage, room, shape), strict=True)
     arrays = []
     for label, x, (lengths, capacities) in zip(storage.value, parts, layout, strict=False):
