@@ -52,7 +52,7 @@ class TfFrontEnd:
         self._feeds: dict[Ref, Any] = {(k, 0): v for k, v in (captures or {}).items()}
         for name, path in model.assets.items():
             self._feeds[name, 0] = ir.constant(os.fsencode(path))
-        self._load()
+        self.refused_at_load = self._load()
 
     def lower(self, known: Known) -> Module:
         session = dataclasses.replace(self._session, loading=False)
@@ -75,7 +75,7 @@ class TfFrontEnd:
             raise refused.error(open_inputs)
         return Module(builder.finish(results), self.inputs, _refined(self.outputs, results))
 
-    def _load(self) -> None:
+    def _load(self) -> Refused | None:
         """What fails here is kept with its resource, and matters only if that is used."""
         model = self.model
         feeds = dict(self._feeds)
@@ -94,11 +94,12 @@ class TfFrontEnd:
             variable = run(frame.tensor((name, 0)))
             if isinstance(variable, Resource) and model.checkpoint is not None:
                 variable.contents = stored(model.checkpoint, key)
-        refused = run(frame.effects(steps))
+        refused: Refused | None = run(frame.effects(steps))
         resources: list[Resource] = list(self._session.resources.values())
         for resource in resources:
             if resource.contents is None:
                 resource.contents = refused
+        return refused
 
     def _input_spec(self, name: str, entry: Tensor | Sparse) -> Spec:
         spec = _spec(name, entry)
