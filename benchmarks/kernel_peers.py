@@ -16,7 +16,7 @@ from benchmarks.timing import Contender, Role
 
 
 @functools.cache
-def _optional(name: str) -> Any:
+def optional(name: str) -> Any:
     if importlib.util.find_spec(name) is None:
         print(f"{name} is not installed, so it is left out.", file=sys.stderr)
         return None
@@ -33,7 +33,7 @@ def jitted(name: str, function: Callable[..., Any], *arrays: Any, role: Role = "
 
 def tensorflow(function: Callable[..., Any], *arrays: np.ndarray) -> list[Contender]:
     """`function(tf, *tensors)`, both eager and as a graph: which is faster depends on the size."""
-    if (tf := _optional("tensorflow")) is None:
+    if (tf := optional("tensorflow")) is None:
         return []
     tensors = [tf.constant(array) for array in arrays]
     graph = tf.function(lambda *args: function(tf, *args), autograph=False)
@@ -47,7 +47,7 @@ def tensorflow(function: Callable[..., Any], *arrays: np.ndarray) -> list[Conten
 def tensorflow_csr_matmul(
     indices: np.ndarray, values: np.ndarray, shape: tuple[int, int], dense: np.ndarray
 ) -> list[Contender]:
-    if (tf := _optional("tensorflow")) is None:
+    if (tf := optional("tensorflow")) is None:
         return []
     a = tf.raw_ops.SparseTensorToCSRSparseMatrix(indices=indices, values=values, dense_shape=shape)
     b = tf.constant(dense)
@@ -57,7 +57,7 @@ def tensorflow_csr_matmul(
 def tensorflow_csr_transpose(
     indices: np.ndarray, values: np.ndarray, shape: tuple[int, int]
 ) -> list[Contender]:
-    if (tf := _optional("tensorflow")) is None:
+    if (tf := optional("tensorflow")) is None:
         return []
     ops, dtype = tf.raw_ops, values.dtype
     a = ops.SparseTensorToCSRSparseMatrix(indices=indices, values=values, dense_shape=shape)
@@ -76,7 +76,7 @@ def onnxruntime(
     body: str, outputs: Sequence[str], threads: int = 0, **inputs: np.ndarray
 ) -> list[Contender]:
     """A graph in ONNX's text syntax, with its inputs bound once and its outputs left in place."""
-    if (ort := _optional("onnxruntime")) is None:
+    if (ort := optional("onnxruntime")) is None:
         return []
     model = onnx.parser.parse_model(
         f'<ir_version: 10, opset_import: ["": 21]> work () => ({", ".join(outputs)}) {{ {body} }}'

@@ -22,6 +22,8 @@ class RequestReader:
         self._places = {name: place for place, name in enumerate(self._names)}
         self._sparse = {n: self._places[f"{n}/indices"] for n, s in specs.items() if s.sparse}
         self._defaults: list[Any] = [None] * len(self._names)
+        # The names that take a whole sparse tensor, and the places of its three parts.
+        self._wholes = {name: [*range(first, first + 3)] for name, first in self._sparse.items()}
         for name, spec in specs.items():
             first = self._sparse[name] if spec.sparse else self._places[name]
             self._defaults[first] = spec.default
@@ -29,9 +31,15 @@ class RequestReader:
                 self._places.setdefault(alias, first + offset * spec.sparse)
             if name.endswith(":0"):
                 self._places.setdefault(name[:-2], first)
+            if _looks_flattened(name, specs):
+                self._wholes[name] = [
+                    self._places[part] for part in (name, f"{name}_1", f"{name}_2")
+                ]
+                for part, place in zip(SPARSE_PARTS, self._wholes[name], strict=True):
+                    self._places.setdefault(f"{name}/{part}", place)
 
     def __call__(self, inputs: Mapping[str, Any] | None, named: Mapping[str, Any]) -> list[Array]:
-        if inputs is not None and not isinstance(inputs, Mapping):
+        if type(inputs) is not dict and inputs is not None and not isinstance(inputs, Mapping):
             raise InputError(
                 f"pass a mapping from input names to values, not a {type(inputs).__name__}; "
                 f"the inputs are {_listed(self._specs)}"
@@ -39,17 +47,17 @@ class RequestReader:
         arrays: list[Any] = [None] * len(self._names)
         for source in (inputs or {}, named):
             for name, given in source.items():
-                parts = _sparse_parts(given) if name in self._sparse else None
+                parts = _sparse_parts(given) if name in self._wholes else None
                 if parts is None:
                     self._set(arrays, self._place(name, given), given)
                 else:
-                    for offset, part in enumerate(parts):
-                        self._set(arrays, self._sparse[name] + offset, part)
+                    for place, part in zip(self._wholes[name], parts, strict=True):
+                        self._set(arrays, place, part)
         for place, array in enumerate(arrays):
             if array is None:
                 arrays[place] = self._default(place, arrays)
         for name, place in self._sparse.items():
-            _check_sparse(name, self._specs[name], arrays, place)
+            _check_sparse(name, arrays, place)
         return arrays
 
     def _place(self, name: Any, given: Any) -> int:
@@ -82,6 +90,13 @@ class RequestReader:
         return default
 
 
+def _looks_flattened(name: str, specs: Mapping[str, Spec]) -> bool:
+    """TensorFlow 2 makes x, x_1 and x_2 of a sparse x, and does not always record that it did."""
+    parts = [specs.get(part) for part in (name, f"{name}_1", f"{name}_2")]
+    ranks = [part and not part.sparse and part.shape and len(part.shape) for part in parts]
+    return ranks == [2, 1, 1] and specs[name].dtype == specs[f"{name}_2"].dtype == ir.INT64
+
+
 def _listed(names: Iterable[str]) -> str:
     return ", ".join(f"'{name}'" for name in names) or "none"
 
@@ -102,7 +117,7 @@ def _sparse_parts(given: Any) -> tuple[Any, Any, Any] | None:
     return None
 
 
-def _check_sparse(name: str, spec: Spec, arrays: list[Array], place: int) -> None:
+def _check_sparse(name: str, arrays: list[Array], place: int) -> None:
     indices, values, shape = arrays[place : place + 3]
     if not indices.size and not len(values):
         indices = arrays[place] = indices.reshape(0, len(shape))

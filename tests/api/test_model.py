@@ -67,6 +67,16 @@ def test_every_spelling_of_a_sparse_input(model, items):
     assert out["kept"].indices.tolist() == [[2, 0]] and out["kept/values"].tolist() == [7]
 
 
+def test_a_sparse_tensor_fits_a_signature_that_only_kept_its_parts(tmp_path):
+    function = tf.function(
+        lambda x: tf.sparse.to_dense(x),
+        input_signature=[tf.SparseTensorSpec([None, None], tf.int64)],
+    )
+    tf.saved_model.save(tf.Module(), str(tmp_path), signatures=function)
+    out = sparsejit.load(tmp_path)(x=sparsejit.SparseTensor(*PARTS))
+    np.testing.assert_array_equal(out["output_0"], DENSE)
+
+
 def test_specs_describe_the_signature(model):
     assert repr(model.inputs) == "{'age': float32[?], 'items': sparse int64[?, ?]}"
     assert model.outputs["kept"].sparse and model.outputs["score"].dtype == np.float32

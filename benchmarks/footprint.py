@@ -1,0 +1,116 @@
+"""Time to a first answer, compile time, and peak memory, each in a fresh process. Linux only."""
+
+import os
+import pickle
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks.kernel_peers import optional
+from benchmarks.models import recorded_subject
+from benchmarks.own_models import Subject, hashed_features, save
+
+_START = (
+    "import pickle, sys, time; path, signature, requests = pickle.load(open(sys.argv[1], 'rb'));"
+)
+_END = ";print([x for x in open('/proc/self/status') if 'VmHWM' in x][0].split()[1])"
+_OURS = "import sparsejit; model = sparsejit.load(path, signature); model(requests[0])"
+_BUCKETS = (
+    "import sparsejit; model = sparsejit.load(path, signature);"
+    "times = [(time.perf_counter(), model(x), time.perf_counter()) for x in requests];"
+    "print(max(end - start for start, _, end in times))"
+)
+_THEIRS = (
+    "import tensorflow as tf; session = tf.compat.v1.Session(graph=tf.Graph());"
+    "scope = session.graph.as_default(); scope.__enter__();"
+    "meta = tf.compat.v1.saved_model.load(session, ['serve'], path);"
+    "entry = meta.signature_def[signature or 'serving_default'];"
+    "session.run([x.name for x in entry.outputs.values()],"
+    "{entry.inputs[name].name: x for name, x in requests[0].items()})"
+)
+_RUNS = 3
+
+
+def _launch(program: str, job: Path, **environment: str) -> tuple[float, list[float]]:
+    """Seconds until the program's last line of output, and the numbers that it printed."""
+    command = [
+        sys.executable,
+        "-u",
+        "-c",
+        _START + program + _END + ";import os; os._exit(0)",
+        str(job),
+    ]
+    start = time.perf_counter()
+    done = subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, check=True
+    )
+    return time.perf_counter() - start, [float(word) for word in done.stdout.split()]
+
+
+def _first_answer(program: str, job: Path, **environment: str) -> str:
+    runs = [_launch(program, job, **environment) for _ in range(_RUNS)]
+    seconds, kibibytes = statistics.median(t for t, _ in runs), max(x[-1] for _, x in runs)
+    return f"{seconds:.2f} s, {kibibytes / 1024:.0f} MiB"
+
+
+def _job(subject: Subject, scratch: Path) -> Path:
+    requests = [subject.draw(batch) for batch in subject.batches]
+    (job := scratch / "job").write_bytes(
+        pickle.dumps((str(subject.path), subject.signature, requests))
+    )
+    return job
+
+
+def _start_up(subject: Subject, scratch: Path) -> list[str]:
+    job = _job(subject, scratch)
+    cache = {
+        "JAX_COMPILATION_CACHE_DIR": str(scratch / "cache"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    _launch(_OURS, job, **cache)
+    try:
+        theirs = _first_answer(_THEIRS, job)
+    except subprocess.CalledProcessError:
+        theirs = "not run"
+    slowest = f"{_launch(_BUCKETS, job)[1][0]:.2f} s"
+    return [
+        subject.name,
+        slowest,
+        _first_answer(_OURS, job),
+        _first_answer(_OURS, job, **cache),
+        theirs,
+    ]
+
+
+def _large_table(tf: Any, scratch: Path) -> str:
+    rows, width = 1 << 23, 64
+    table = tf.Variable(tf.ones((rows, width)))
+    spec = tf.TensorSpec([None], tf.int64)
+    path = save(
+        tf, scratch / "large", lambda ids: {"rows": tf.gather(table, ids)}, [spec], table=table
+    )
+    job = _job(Subject("", path, lambda batch: {"ids": np.arange(batch) * 997}), scratch)
+    peak = _launch(_OURS, job)[1][0] * 1024
+    return f"A 2 GiB table: peak memory to the first answer is {peak / (rows * width * 4):.2f}x its size."
+
+
+def run(scratch: Path, recordings: Sequence[Path], only: str) -> None:
+    tf = optional("tensorflow")
+    subjects = [recorded_subject(folder) for folder in recordings if only in folder.name]
+    if tf and only in "hashed_features":
+        subjects.insert(0, hashed_features(tf, scratch / "start_up"))
+    table = Table("Model", "Slowest bucket", "First answer", "With a warm cache", "TensorFlow")
+    for subject in subjects:
+        if subject.path.is_dir():
+            table.add_row(*_start_up(subject, scratch))
+    Console(width=120).print(table)
+    if tf and only in "large_table":
+        print(_large_table(tf, scratch))
