@@ -46,6 +46,8 @@ class Original:
         return {renamed.get(name, name): array for name, array in arrays.items()}
 
     def ask(self, arrays: Arrays) -> Answer:
+        if reason := _refused_vocabulary(self.front_end):
+            return Answer("unavailable", message=f"TensorFlow is not given this model: {reason}")
         fetches = ir.part_names(self.front_end.outputs)
         return self.oracles.run(self.subject, self.feeds(arrays), fetches)
 
@@ -108,6 +110,14 @@ def _export(module: Module) -> OnnxModel | str:
         return f"the model has no ONNX export, because of its {', '.join(sorted(error.ops))}"
     except ModelError as error:
         return f"the model has no ONNX export: {' '.join(str(error).split())}"
+
+
+def _refused_vocabulary(front_end: FrontEnd) -> str:
+    """An unused table may name a file elsewhere, or a URL. TensorFlow would go and read it."""
+    refused = front_end.refused_at_load if isinstance(front_end, TfFrontEnd) else None
+    error = refused and refused.error({})
+    reasons = error.reasons if isinstance(error, UnsupportedOpError) else {}
+    return "; ".join(reason for op, reason in reasons.items() if "FromTextFile" in op)
 
 
 def original_of(path: Path, front_end: FrontEnd, oracles: Oracles) -> Original | None:

@@ -21,6 +21,7 @@ from converter.lowering import FrontEnd, NeedsInputs
 
 BATCH_SIZES = (8, 1, 37)
 _MOST_TRIALS = 600  # for all requests together
+_FALLBACK_BATCHES = (8, 4, 2, 1)
 _WIDEST = 1 << 20
 # Another length loses nothing. Another role overrules what the graph hinted at.
 _FIRST_RANK = {"length": -10, "role": 10}
@@ -43,7 +44,7 @@ def example_requests(
     for number, batch in sorted(enumerate(batch_sizes), key=lambda pair: -pair[1]):
         trial = search.accepted(search.attempt(plan, batch, (seed, number)))
         if not requests:
-            trial = search.improved(trial)
+            trial = search.improved(search.enlarged(trial))
             plan = trial.plan
         requests[number] = trial.draw.arrays
     return [requests[number] for number in range(len(batch_sizes))]
@@ -136,6 +137,18 @@ class _Search:
             trial = level[random.integers(len(level))]
         return trial
 
+    def enlarged(self, trial: _Trial) -> _Trial:
+        """Fewer rows is an easy way to be accepted. With one other change, more may do too."""
+        for batch in _FALLBACK_BATCHES:
+            if trial.progress == 1 and trial.plan.get(LARGEST_BATCH, batch) < batch:
+                larger = self._changed(trial, {LARGEST_BATCH: batch})
+                changes = [c for c in _changes(larger) if LARGEST_BATCH not in c]
+                tried = (
+                    self._changed(larger, c) for c in changes[: max(self._trials_left, 0) // 2]
+                )
+                trial = next((each for each in tried if each.progress == 1), trial)
+        return trial
+
     def improved(self, trial: _Trial) -> _Trial:
         """Of the requests that are accepted, those with no NaN and unlike rows show the most."""
         if trial.progress < 1:
@@ -181,7 +194,7 @@ def _changes(trial: _Trial) -> Iterator[Plan]:
         if len(alike) > 1 and (choice[1], option) not in together:
             together.add((choice[1], option))
             yield dict.fromkeys(alike, option)
-    for size in sorted({*trial.sizes, 4, 2, 1}, reverse=True):
+    for size in sorted({*trial.sizes, *_FALLBACK_BATCHES}, reverse=True):
         if size < trial.plan.get(LARGEST_BATCH, trial.batch):
             yield {LARGEST_BATCH: size}
 

@@ -8,7 +8,7 @@ Status = Literal["pass", "known", "skipped", "crashed", "mismatch", "error"]
 
 # From best to worst.
 STATUSES: dict[Status, str] = {
-    "pass": "sparsejit and the oracle give the same answer, or both reject the request",
+    "pass": "they give the same answer, or both reject the request",
     "known": "they differ, or sparsejit refuses, in a documented way",
     "skipped": "the oracle cannot run the case",
     "crashed": "the oracle crashed or timed out",

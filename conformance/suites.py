@@ -17,6 +17,8 @@ from conformance.results import Result
 from converter.errors import Error
 
 SUITES: dict[str, str] = {
+    "ops": "conformance.generated.ops_suite",
+    "programs": "conformance.generated.programs_suite",
     "onnx": "conformance.onnx_suite",
     "models": "conformance.recorded_suite",
 }

@@ -1,5 +1,6 @@
 """One model under test: sparsejit's answers, judged against a reference's, with faults located."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,8 @@ from jax_kernels.runtime import Options, Session
 
 # Where a reference parts from the graph in NumPy, if it can tell.
 Blame = Callable[[Locator], Divergence | None]
+
+_NOT_THE_RUNTIME = "the graph in NumPy differs too, so a lowering or the expected answer is off"
 
 
 class Candidate:
@@ -42,6 +45,7 @@ class Trial:
     def __init__(self, candidate: Candidate, arrays: Mapping[str, Array], rules: Rules) -> None:
         self._candidate, self._arrays = candidate, arrays
         self.answers = {how: ask(session, arrays) for how, session in candidate.sessions.items()}
+        self._in_runtime = functools.cache(lambda options: self._locator.in_runtime(options))
         self.rules, self.ops = rules, tuple[str, ...]()
         if self.answers[candidate.first.options].ran:
             self._study_graph()
@@ -90,21 +94,20 @@ class Trial:
         ]
         if len(failing) < len(self.answers):
             result = replace(result, variant=", and with ".join(map(describe, failing)))
-        # Poison makes a leak show every time, where other padding holds whatever was in memory.
-        options = max(failing, key=lambda how: how.poison)
         if not locate:
             return result
+        # Poison makes a leak show every time, where other padding holds whatever was in memory.
+        options = max(failing, key=lambda how: how.poison)
         try:
-            locator = Locator(self._candidate.front_end, self._arrays, self.rules)
-            agreed = not want.ran or locator.agrees_in_numpy(want)
-            found = (blame(locator) if blame and not agreed else None) or locator.in_runtime(
-                options
-            )
+            agreed = not want.ran or self._locator.agrees_in_numpy(want)
+            found = blame(self._locator) if blame and not agreed else None
+            found = found or self._in_runtime(options)
         except Error as error:
             return replace(result, message=f"{result.message}\nno node is named: {error}")
         if found is None and not agreed:
-            hint = (
-                "the graph in NumPy differs too, so it is a lowering or the reference that is off"
-            )
-            return replace(result, message=f"{result.message}\n{hint}")
+            return replace(result, message=f"{result.message}\n{_NOT_THE_RUNTIME}")
         return replace(result, divergence=found)
+
+    @functools.cached_property
+    def _locator(self) -> Locator:
+        return Locator(self._candidate.front_end, self._arrays, self.rules)

@@ -7,6 +7,6 @@ Nothing that an oracle does raises here: see `Answer`. This process imports neit
 """
 
 from conformance.oracles.process import Oracles
-from conformance.oracles.subjects import OnnxModel, Subject, TfGraph, TfSavedModel
+from conformance.oracles.subjects import OnnxModel, Subject, TfGraph, TfSavedModel, TfTask
 
-__all__ = ["OnnxModel", "Oracles", "Subject", "TfGraph", "TfSavedModel"]
+__all__ = ["OnnxModel", "Oracles", "Subject", "TfGraph", "TfSavedModel", "TfTask"]

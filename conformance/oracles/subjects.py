@@ -40,6 +40,16 @@ class TfSavedModel(Subject):
 
 
 @dataclass(frozen=True)
+class TfTask(Subject):
+    """A call of a function whose module imports TensorFlow. The output "result" holds its value."""
+
+    oracle = "tensorflow"
+    module: str
+    function: str
+    arguments: tuple[object, ...]
+
+
+@dataclass(frozen=True)
 class OnnxModel(Subject):
     """A ModelProto, serialized or in a file."""
 

@@ -7,8 +7,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
+import numpy as np
+
 from conformance.answers import Answer
-from conformance.oracles.subjects import Loaded, Rejected, Subject, Unavailable
+from conformance.oracles.subjects import Loaded, Rejected, Subject, TfTask, Unavailable
 from converter.ir import Array
 
 _RUNNERS = {"tensorflow": "tf_runner", "onnxruntime": "ort_runner"}
@@ -25,6 +27,9 @@ class _Server:
         self, subject: Subject, method: str, feeds: Mapping[str, Array], names: Sequence[str]
     ) -> Answer:
         try:
+            if isinstance(subject, TfTask):
+                function = getattr(importlib.import_module(subject.module), subject.function)
+                return Answer("answered", {"result": np.array(function(*subject.arguments), object)})
             return Answer("answered", getattr(self._model(subject), method)(feeds, names))
         except Rejected as error:
             return Answer("rejected", message=_brief(error))

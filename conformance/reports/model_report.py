@@ -40,10 +40,7 @@ class Report:
             f"{self.model}{signature}, on {counted(len(cases), 'request')}",
             "\n".join(self._table()),
             "\n".join(self._remarks()),
-            *(
-                f"{r.case}, against {r.oracle}:\n{textwrap.indent(r.explanation(), '  ')}"
-                for r in self.failures
-            ),
+            *self._explanations(),
             self._conclusion(),
         ]
         return printable("\n\n".join(filter(None, blocks)))
@@ -82,6 +79,13 @@ class Report:
             yield f"onnxruntime ran sparsejit's own ONNX export, so {witness}."
         for folder in self.recordings:
             yield f"recorded {folder}"
+
+    def _explanations(self) -> Iterator[str]:
+        oracles: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for result in self.failures:
+            oracles[result.case, result.explanation()].append(result.oracle)
+        for (case, text), names in oracles.items():
+            yield f"{case}, against {' and '.join(names)}:\n{textwrap.indent(text, '  ')}"
 
     def _agreeing(self) -> list[str]:
         return list(dict.fromkeys(r.oracle for r in self.results if r.status == "pass"))

@@ -18,6 +18,7 @@ from conformance.checking import check_model
 from conformance.reports import for_ci, page
 from conformance.reports.summary import Run
 from conformance.results import STATUSES, Difference, Divergence, Result
+from jax_kernels.runtime.tensor import RULES
 from sparsejit.cli import app
 from sparsejit.testing import assert_function_conforms, assert_model_conforms
 from tests.conformance.models import CHAIN_REQUEST, onnx_model, save_lookup
@@ -74,8 +75,6 @@ def test_check_makes_up_requests_and_records_them(tmp_path):
 
 
 def test_check_takes_a_request_and_tolerances(tmp_path, monkeypatch):
-    from jax_kernels.runtime.tensor import RULES
-
     monkeypatch.setitem(RULES, "sqrt", lambda trace, x: x)
     (tmp_path / "request.json").write_text('{"instances": [1]}')
     command = ["check", save_lookup(tmp_path / "m.onnx"), "--inputs", tmp_path / "request.json"]
@@ -130,6 +129,15 @@ def test_bad_usage(arguments, message, chain, recorded, tmp_path):
     )
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+def test_the_onnx_suite(monkeypatch):
+    command = ["conformance", "--only", "onnx", "--match", "test_sqrt_example"]
+    assert run(*command).exit_code == 0
+    monkeypatch.setitem(RULES, "sqrt", lambda trace, x: x)
+    result = run(*command)
+    assert result.exit_code == 1
+    assert f"replay: sparsejit {' '.join(command)}" in result.stdout
 
 
 def test_a_case_that_raises_fails_alone():

@@ -62,17 +62,33 @@ def test_with_no_oracle_a_check_does_not_pass(chain, monkeypatch):
     assert "skipped: tensorflow is not installed" in str(report)
 
 
-def test_tensorflow_never_runs_a_file_op_in_an_initialiser(tmp_path, oracles):
+def writes_a_file(folder):
+    return tf.io.write_file(str(folder / "written"), "by the model")
+
+
+def reads_a_file_elsewhere(folder):
+    (folder / "words").write_text("a\n")
+    table = tf.raw_ops.HashTableV2(key_dtype=tf.string, value_dtype=tf.int64)
+    return tf.raw_ops.InitializeTableFromTextFileV2(
+        table_handle=table, filename=str(folder / "words"), key_index=-2, value_index=-1
+    )
+
+
+@pytest.mark.parametrize(
+    ("initialiser", "reason"),
+    [(writes_a_file, "it would run WriteFile"), (reads_a_file_elsewhere, "outside the model's")],
+)
+def test_tensorflow_never_runs_a_refused_initialiser(tmp_path, oracles, initialiser, reason):
     with tf.Graph().as_default(), v1.Session() as session:
         x = v1.placeholder(tf.float32, [None])
-        write = tf.io.write_file(str(tmp_path / "written"), "by the model")
-        signature = v1.saved_model.predict_signature_def({"x": x}, {"y": x + 1})
+        signatures = {"s": v1.saved_model.predict_signature_def({"x": x}, {"y": x + 1})}
         builder = v1.saved_model.Builder(str(tmp_path / "model"))
-        builder.add_meta_graph_and_variables(session, ["serve"], {"s": signature}, main_op=write)
+        main = initialiser(tmp_path)
+        builder.add_meta_graph_and_variables(session, ["serve"], signatures, main_op=main)
         builder.save()
     report = check_model(tmp_path / "model", {"x": [1.0]}, oracles=oracles)
     assert [result.status for result in report.results] == ["skipped", "pass"]
-    assert "it would run WriteFile" in str(report)
+    assert reason in str(report)
     assert "no independent witness" in str(report)
     assert not (tmp_path / "written").exists()
 
