@@ -67,7 +67,7 @@ def _discard_stdout() -> None:
     """Python flushes stdout once more as it exits, and would print the same failure."""
     with contextlib.suppress(OSError, ValueError):
         if sys.stdout is sys.__stdout__:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 @contextlib.contextmanager

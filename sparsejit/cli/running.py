@@ -62,7 +62,7 @@ def run(
     format = format or formats.output_format(out, input_format)
 
     from sparsejit.cli.progress import Progress
-    from sparsejit.scoring.files import score_file
+    from sparsejit.scoring.files import score_document, score_file
     from sparsejit.scoring.sources import Source
     from sparsejit.scoring.writers import Sink
 
@@ -70,12 +70,15 @@ def run(
         progress = stack.enter_context(Progress())
         text_options = TextOptions(encoding, mark, list_separator)
         opened = stack.enter_context(Source(source, input_format, text_options))
-        request = opened.request() if input_format == InputFormat.JSON else None
+        document = opened.document() if input_format == InputFormat.JSON else None
         sink = Sink(out, format, stack)
-        if not sink.is_terminal:
+        if not sink.is_shown:
             progress.show()
-        loaded = sparsejit.load(model, signature or (request and request.signature), names, device)
-        if request is None:
-            score_file(loaded, opened, sink, batch_size, progress.note, progress.advance)
+        # A converted model is one signature, and should take the requests that its source took.
+        if document and model.suffix.lower() not in (".sjit", ".onnx"):
+            signature = signature or document.signature
+        loaded = sparsejit.load(model, signature, names, device)
+        if document:
+            score_document(loaded, document, sink, batch_size, progress.note)
         else:
-            sink.write_response(loaded(request.inputs(loaded.inputs)))
+            score_file(loaded, opened, sink, batch_size, progress.note, progress.advance)

@@ -53,7 +53,7 @@ def read_csv(
             if len(texts) != len(header) and (
                 len(texts) < len(header) or "".join(texts[len(header) :]).strip()
             ):
-                raise InputError(f"it has {len(texts)} cells, but the header has {len(header)}")
+                raise InputError(f"the header has {len(header)} cells, but it has {len(texts)}")
             row = _row(texts, readers)
         except csv.Error as error:
             raise bad_record(source, count + 1, line, f"a quote is misplaced ({error})") from None

@@ -1,4 +1,4 @@
-"""tf.Example records: what a model expects of them, and going between them and rows."""
+"""tf.Example records: what a model expects of them, and reading inputs from them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,15 +7,11 @@ import numpy as np
 
 from converter import ir
 from converter.errors import InputError
-from converter.ir import Array, Graph, Node, Spec, Value
+from converter.ir import Graph, Node, Spec, Value
 from converter.ir.interpreter import Interpreter
 from converter.ir.ops.records import Feature, features_of, parse
-from jax_kernels.host.record_writer import encode_example, encode_sequence_example
 from jax_kernels.runtime import Session, bind_host_op
-from jax_kernels.runtime.conversion import as_array
 from sparsejit.scoring.fields import Field
-
-_LISTS = (list, tuple, np.ndarray)
 
 
 def expected_features(graph: Graph, inputs: Mapping[str, Spec]) -> dict[str, list[Feature]]:
@@ -65,52 +61,6 @@ def is_required(feature: Feature) -> bool:
 def field_of(feature: Feature) -> Field:
     shape = feature.shape if feature.layout == "fixed" else (None,)
     return Field(name_of(feature), feature.dtype, shape, is_required(feature), is_feature=True)
-
-
-def encode(features: Sequence[Feature], rows: Sequence[Mapping[str, Any]]) -> list[bytes]:
-    """Each value takes its feature's type, so 30 may stand for 30.0. None is a missing feature."""
-    contexts: list[dict[bytes, Any]] = [{} for _ in rows]
-    lists: list[dict[bytes, Any]] = [{} for _ in rows]
-    for feature in features:
-        name = name_of(feature)
-        present = [(i, row[name]) for i, row in enumerate(rows) if row.get(name) is not None]
-        if feature.in_list:
-            for i, steps in present:
-                lists[i][feature.name] = _typed(feature, as_list(steps))
-        else:
-            typed = _typed(feature, [value for _, value in present])
-            for (i, _), values in zip(present, typed, strict=True):
-                contexts[i][feature.name] = values
-    if any(feature.in_list for feature in features):
-        return list(map(encode_sequence_example, contexts, lists))
-    return list(map(encode_example, contexts))
-
-
-def as_list(value: Any) -> Sequence[Any]:
-    if isinstance(value, np.ndarray):
-        return list(np.atleast_1d(value))
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _typed(feature: Feature, values: Sequence[Any]) -> list[Array]:
-    """A flat array for each value. All are converted at once, which is far quicker."""
-    flat: list[Any] = []
-    ends = [0]
-    for value in values:
-        _flatten(value, flat)
-        ends.append(len(flat))
-    array = as_array(name_of(feature), flat, ir.TensorType(feature.dtype, (None,)))
-    return [array[ends[i] : ends[i + 1]] for i in range(len(values))]
-
-
-def _flatten(value: Any, flat: list[Any]) -> None:
-    if not isinstance(value, _LISTS):
-        flat.append(value)
-    elif isinstance(value, np.ndarray):
-        flat += value.ravel().tolist()
-    else:
-        for item in value:
-            _flatten(item, flat)
 
 
 class Decoder:

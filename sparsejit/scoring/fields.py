@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,13 @@ class Field:
     @property
     def is_list(self) -> bool:
         return self.shape is not None and ir.product(self.shape) != 1
+
+
+def as_list(value: Any) -> Sequence[Any]:
+    """A lone value stands for a list of one."""
+    if isinstance(value, np.ndarray):
+        return list(np.atleast_1d(value))
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def listed(names: Iterable[object]) -> str:

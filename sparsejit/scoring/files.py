@@ -2,10 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from converter import ir
 from converter.errors import InputError
 from sparsejit.model import Model
+from sparsejit.scoring.documents import Document, named
 from sparsejit.scoring.fields import Note
 from sparsejit.scoring.formats import InputFormat
 from sparsejit.scoring.layout import NotByRow
@@ -32,14 +34,39 @@ def score_file(
     sink.write_rows(results, model.outputs)
 
 
+def score_document(
+    model: Model, document: Document, sink: Sink, batch_size: int, note: Note
+) -> None:
+    """A request runs whole. Its instances are rows only where TF Serving could not take them."""
+    rows = document.rows or []
+    scorer = Scorer(model, note) if document.is_list else _scorer_for_instances(rows, model, note)
+    if scorer is None:
+        sink.write_response(model(document.request().inputs(model.inputs)))
+        return
+    records = (Record(named(row, scorer.layout.lone)) for row in rows)
+    results = _score(scorer, records, document.name, batch_size, lambda done: None)
+    sink.write_rows(results, model.outputs)
+
+
+def _scorer_for_instances(rows: list[Any], model: Model, note: Note) -> Scorer | None:
+    """For instances that give sparse inputs as lists, or the features of a tf.Example."""
+    scorer = _scorer(model, note) if rows else None
+    if scorer is None:
+        return None
+    names = {name for row in rows if isinstance(row, dict) for name in row}
+    gives_features = scorer.layout.parses and not names <= model.inputs.keys()
+    has_sparse = any(spec.sparse for spec in model.inputs.values())
+    return scorer if gives_features or (has_sparse and not names & _whole(scorer)) else None
+
+
 def _score_npz(
     model: Model, source: Source, sink: Sink, batch_size: int, note: Note, advance: Advance
 ) -> None:
     """Arrays of one length are rows. Anything else is one request."""
     lone = next(iter(model.inputs)) if len(model.inputs) == 1 else None
     npz = Npz(source.file, source.name, lone)
-    scorer = _scorer_for(npz, model, note)
-    if scorer is None or not (rows := npz.rows):
+    scorer = _scorer(model, note) if npz.rows else None
+    if scorer is None or not (rows := npz.rows) or _whole(scorer) & {*npz.names}:
         sink.write_response(model(npz.arrays()))
         return
     results = _score(
@@ -54,16 +81,19 @@ def _score_npz(
     sink.write_rows(results, model.outputs)
 
 
-def _scorer_for(npz: Npz, model: Model, note: Note) -> Scorer | None:
-    if not npz.rows:
-        return None
+def _scorer(model: Model, note: Note) -> Scorer | None:
     try:
-        scorer = Scorer(model, note)
+        return Scorer(model, note)
     except NotByRow:
         return None
-    aliases = (alias for spec in model.inputs.values() if spec.sparse for alias in spec.aliases[1:])
-    whole = {*ir.part_names(model.inputs), *aliases} - scorer.layout.inputs.keys()
-    return None if whole & {*npz.names, *(f"{name}:0" for name in npz.names)} else scorer
+
+
+def _whole(scorer: Scorer) -> set[str]:
+    """The names that only a whole request can give, such as the parts of a sparse input."""
+    inputs = scorer.model.inputs
+    aliases = (alias for spec in inputs.values() if spec.sparse for alias in spec.aliases[1:])
+    names = {*ir.part_names(inputs), *aliases} - scorer.layout.inputs.keys()
+    return names | {name.removesuffix(":0") for name in names}
 
 
 def _score(

@@ -14,6 +14,7 @@ from converter.errors import InputError, ModelError
 from converter.ir import Spec
 from jax_kernels.runtime import Session
 from sparsejit.scoring import examples
+from sparsejit.scoring.encoding import encode
 from sparsejit.scoring.fields import Field, Names, Note
 from sparsejit.scoring.sparse_rows import join_sparse
 
@@ -68,6 +69,11 @@ class Layout:
         shape = None if spec.shape is None else spec.shape[1:]
         return Field(name, spec.dtype, shape, spec.default is None)
 
+    @property
+    def parses(self) -> bool:
+        """Whether the model takes tf.Example."""
+        return bool(self._features)
+
     def request(self, rows: Sequence[Row]) -> dict[str, Any]:
         if all(isinstance(row, bytes) for row in rows):
             columns = dict.fromkeys(self._features, rows) or self._decoder(rows)
@@ -97,18 +103,14 @@ class Layout:
             column = [row.get(name) for row in rows]
             absent = sum(value is None for value in column)
             if name in self._features and (absent == len(rows) or name in self.fields):
-                columns[name] = examples.encode(self._features[name], rows)
-            elif name in self._features and any(len(row) > 1 for row in self._features_in(rows)):
+                columns[name] = encode(self._features[name], rows)
+            elif name in self._features and any(row.keys() - self.inputs.keys() for row in rows):
                 raise InputError(f"give either the record '{name}' or its features, not both")
             elif spec.sparse or not absent:
                 columns[name] = column
             elif spec.default is None or absent < len(rows):
                 raise InputError(f"there is no value for '{name}'")
         return columns
-
-    def _features_in(self, rows: Sequence[Mapping[str, Any]]) -> list[set[str]]:
-        others = self.inputs.keys() - self._features.keys()
-        return [row.keys() - others for row in rows]
 
     def _joined(self, name: str, column: Any) -> Any:
         spec, field = self.inputs[name], self._plain[name]

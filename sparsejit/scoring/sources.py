@@ -17,6 +17,7 @@ from converter import serving
 from converter.errors import InputError
 from converter.tf.files.tfrecord import read_records
 from sparsejit.scoring.csv_rows import read_csv
+from sparsejit.scoring.documents import Document, named
 from sparsejit.scoring.fields import Note
 from sparsejit.scoring.formats import STANDARD_STREAM, InputFormat, TextOptions
 from sparsejit.scoring.layout import Layout
@@ -45,15 +46,9 @@ class Source:
     def fraction_read(self) -> float | None:
         return self.file.tell() / self._size if self._size else None
 
-    def request(self) -> serving.PredictRequest:
+    def document(self) -> Document:
         with self._text() as text:
-            body = text.read()
-        try:
-            return serving.parse_request(body, self.name)
-        except InputError as error:
-            if "Extra data: line" in str(error) and body.strip().endswith(("}", "]")):
-                raise InputError(f"{error}. For JSON Lines, pass --input-format jsonl") from None
-            raise
+            return Document(text.read(), self.name)
 
     def records(self, layout: Layout, note: Note) -> Iterator[Record]:
         if self.format == InputFormat.TFRECORD:
@@ -63,7 +58,6 @@ class Source:
         return self._json_lines(layout.lone)
 
     def _json_lines(self, lone: str | None) -> Iterator[Record]:
-        """A model with a lone input may be given its values bare."""
         filled = ((n, text) for n, text in enumerate(self._lines(), 1) if not text.isspace())
         for number, (line, text) in enumerate(filled, 1):
             try:
@@ -71,8 +65,7 @@ class Source:
             except InputError as error:
                 cause = str(error).replace("line 1 column", "column")
                 raise bad_record(self.name, number, line, cause) from None
-            bare = not isinstance(row, dict) or row.keys() >= {"indices", "values"}
-            yield Record({lone: row} if bare and lone and not _has(row, lone) else row, line)
+            yield Record(named(row, lone), line)
 
     def _lines(self) -> Iterator[str]:
         with self._text() as text:
@@ -106,10 +99,6 @@ class Source:
         finally:
             if not text.closed:
                 text.detach()  # or it would close the file, whose position shows the progress
-
-
-def _has(row: Any, name: str) -> bool:
-    return isinstance(row, dict) and name in row
 
 
 def _near(error: UnicodeError) -> str:

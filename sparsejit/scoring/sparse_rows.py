@@ -15,7 +15,7 @@ from converter.errors import InputError
 from converter.ir import Array, Spec
 from converter.ir.graph import SPARSE_PARTS
 from jax_kernels.runtime.conversion import as_array
-from sparsejit.scoring.examples import as_list
+from sparsejit.scoring.fields import as_list
 
 _Entries = tuple[Array, Sequence[Any], Sequence[int]]  # indices, values and extent of one row
 

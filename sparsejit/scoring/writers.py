@@ -37,8 +37,9 @@ class Sink:
                 path = stack.enter_context(atomic_path(path))
                 self._scratch = path.parent  # the usual folder for temporary files may be memory
             self._file = stack.enter_context(path.open("wb"))
-        self.is_terminal = self._file.isatty()
-        if self.is_terminal and format == OutputFormat.NPZ:
+        # The reader of a pipe, such as `head`, is likely to write to the terminal too.
+        self.is_shown = not self._file.seekable() or self._file.isatty()
+        if self._file.isatty() and format == OutputFormat.NPZ:
             raise Error(".npz is binary: write it to a file with -o")
 
     def write_response(self, outputs: Mapping[str, Any]) -> None:

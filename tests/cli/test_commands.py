@@ -42,7 +42,8 @@ def test_outputs_are_repeated_or_separated(score, model, flags):
 def test_a_converted_model_runs(sparsejit, score, model, name):
     converted = sparsejit("convert", model, "-o", name, "--signature", "square", "--outputs", "y")
     assert (converted.status, converted.out) == (0, "")
-    assert score(name, "r.json", '{"inputs": [4]}').json() == {"outputs": {"y": [16]}}
+    request = '{"signature_name": "square", "inputs": [4]}'
+    assert score(name, "r.json", request).json() == {"outputs": {"y": [16]}}
 
 
 def test_a_response_in_the_other_formats(score, model):

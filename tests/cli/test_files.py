@@ -128,6 +128,15 @@ def test_json_rows_are_typed_by_the_parse_spec(score, shop):
     assert "does not read 'tagz'" in outcome.err
 
 
+def test_rows_in_one_json_document(score, shop, tmp_path):
+    rows = [{"item": 4}, {"item": 8, "age": 3}]
+    for body in (rows, {"instances": rows}):
+        outputs = score(shop, "a.json", json.dumps(body)).json()["outputs"]
+        assert (outputs["price"], outputs["age"]) == ([1, 2], [-1, 3])
+    outputs = score(models.identity(tmp_path, LISTS), "a.json", '{"instances": [[], [5]]}').json()
+    assert outputs["outputs"] == {"y/indices": [[1, 0]], "y/values": [5], "y/dense_shape": [2, 1]}
+
+
 def test_named_inputs_from_json_tfrecord_and_npz(score, echo):
     rows = [
         {"id": 2**60 + 1, "price": 0.5, "name": "é", "pair": [1.0, 2.0], "clicks": [7, 8]},
