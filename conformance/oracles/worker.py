@@ -29,7 +29,9 @@ class _Server:
         try:
             if isinstance(subject, TfTask):
                 function = getattr(importlib.import_module(subject.module), subject.function)
-                return Answer("answered", {"result": np.array(function(*subject.arguments), object)})
+                return Answer(
+                    "answered", {"result": np.array(function(*subject.arguments), object)}
+                )
             return Answer("answered", getattr(self._model(subject), method)(feeds, names))
         except Rejected as error:
             return Answer("rejected", message=_brief(error))

@@ -15,6 +15,7 @@ from converter.errors import Error
 Kernels = Literal["native", "portable"]
 
 _chosen: contextvars.ContextVar[Kernels | None] = contextvars.ContextVar("kernels", default=None)
+_used: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar("used", default=None)
 
 
 def chosen() -> Kernels:
@@ -35,8 +36,20 @@ def using(kernels: Kernels) -> Iterator[None]:
         _chosen.reset(token)
 
 
+@contextlib.contextmanager
+def noting_use() -> Iterator[set[str]]:
+    """The modules that are asked for in the block. If none is, the choice makes no difference."""
+    token = _used.set(used := set[str]())
+    try:
+        yield used
+    finally:
+        _used.reset(token)
+
+
 def module(name: Literal["kernels", "text"]) -> ModuleType | None:
     """The extension module, or None where the portable forms are to run."""
+    if (used := _used.get()) is not None:
+        used.add(name)
     return _load(name) if chosen() == "native" else None
 
 
