@@ -113,6 +113,8 @@ class _Search:
         behind = upstream(graph, node)
         reached = [h for top in self._hints.values() for h in top.walk() if behind & {*h.values}]
         owners = {name for h in reached for name in (h.name, h.name.rpartition("/")[0])}
+        specs = [spec for name, spec in self._model.inputs.items() if name in owners]
+        owners |= {label for spec in specs for label in spec.dim_names if label}
         progress = _progress(graph, run)
         return replace(
             trial, progress=progress, suspects=frozenset(owners), sizes=_sizes(node, run)
@@ -184,7 +186,9 @@ def _changes(trial: _Trial) -> Iterator[Plan]:
         start = _FIRST_RANK.get(choice[1], 0)
         ranked += [(rank, choice, o) for rank, o in enumerate(options, start) if o != current]
     together = set()
-    for _, choice, option in sorted(ranked, key=lambda entry: entry[0]):
+    # A single row escapes most faults, and so shows least.
+    ranked.sort(key=lambda entry: (entry[1][1] == "length" and entry[2] == "one", entry[0]))
+    for _, choice, option in ranked:
         yield {choice: option}
         alike = [
             c

@@ -6,7 +6,9 @@ import tensorflow as tf
 
 from conformance.requests import example_requests
 from conformance.tracing import front_end_of
+from converter.onnx.importer import OnnxFrontEnd
 from jax_kernels.runtime import bind_host_op
+from tests.conformance.models import onnx_model
 
 IDS = tf.TensorSpec([None], tf.int64)
 PAIRS = tf.TensorSpec([None, 2], tf.int64)
@@ -96,3 +98,14 @@ def test_unrelated_sparse_inputs_get_rows_of_their_own():
 )
 def test_what_the_graph_only_shows_by_rejecting(function, specs):
     assert all(x.size for x in requests_for(function, *specs)[2].values())
+
+
+def test_axes_with_one_label_change_together():
+    model = onnx_model(
+        """m (float[N, K] a, float[N, K] b) => (float[N] y) <float[3] w = {1, 2, 3}> {
+            both = Add(a, b)
+            y = MatMul(both, w)
+        }"""
+    )
+    [request] = example_requests(OnnxFrontEnd(model), batch_sizes=[5])
+    assert request["a"].shape == request["b"].shape == (5, 3)
