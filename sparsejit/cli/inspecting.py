@@ -42,10 +42,11 @@ def inspect(
     if (print_ir or dot or example) and (found.refusal or not found.executable):
         raise found.refusal or found.example_failure  # type: ignore[misc]
     if dot and found.executable:
-        names = ir.part_names(found.front_end.inputs), ir.part_names(found.front_end.outputs)
+        names = ir.part_names(found.inputs), ir.part_names(found.outputs)
         _write(dot, drawing.dot(found.executable, *names))
     if example and found.example is not None:
-        _write(example, json.dumps(serving.json_request(found.example, found.signature)) + "\n")
+        request = serving.json_request(found.example, found.contents.signature)
+        _write(example, json.dumps(request) + "\n")
         if found.example_failure:
             remark = f"the model rejects the example, so edit it: {found.example_failure}"
             print(f"sparsejit: note: {remark}", file=sys.stderr)

@@ -112,3 +112,5 @@ def _score(
             yield result
             done += result.rows
         advance(done)
+    if not done:
+        scorer.note(f"{source} has no records")

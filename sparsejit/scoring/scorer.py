@@ -1,5 +1,6 @@
 """Running a model on rows: finding the bad ones, and making sure that results line up."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from sparsejit.scoring.layout import Layout, NotByRow, Row
 from sparsejit.scoring.sparse_rows import split_sparse
 
 _SMALL_BATCH = 64
+# The parser counts within the batch, which would mislead beside the record's true number.
+_PLACE_IN_BATCH = re.compile(r"\brecord 0(:)? ")
 
 
 class Scored(NamedTuple):
@@ -27,7 +30,7 @@ class Scorer:
     """Safe to call from many threads."""
 
     def __init__(self, model: Model, note: Note) -> None:
-        self.model, self._note = model, note
+        self.model, self.note = model, note
         self.layout = Layout(model._session, note)
         self._probed = False
 
@@ -40,14 +43,14 @@ class Scorer:
         try:
             outputs = self._run(rows)
         except InputError as error:
-            failure = error.with_traceback(None)
+            failure = str(error)
         else:
             if not self._probed and len(rows) > 1:
                 self._probe(rows, outputs)
             yield Scored(len(rows), outputs)
             return
         if len(rows) == 1:
-            yield failure
+            yield InputError(_PLACE_IN_BATCH.sub(lambda m: "" if m[1] else "it ", failure, 1))
             return
         half = 1 << (len(rows) - 1).bit_length() - 1  # powers of two share their programs
         yield from self.score(rows[:half])
@@ -83,7 +86,7 @@ class Scorer:
         self._probed = True
         for name, output in outputs.items():
             if isinstance(output, np.ndarray) and _differ(output[picks], again[name]):
-                self._note(
+                self.note(
                     f"a row's '{name}' depends on the other rows of its batch, and so on the "
                     "batch size"
                 )

@@ -76,7 +76,8 @@ def test_columns_in_batches_are_those_of_one_request(score, shop):
 
 
 def test_a_file_with_no_rows(score, shop):
-    assert score(shop, "a.csv", "item\n").rows() == []
+    outcome = score(shop, "a.csv", "item\n")
+    assert outcome.rows() == [] and "a.csv has no records" in outcome.err
     assert score(shop, "a.jsonl", "", "--format", "json").json()["outputs"]["price"] == []
     assert score(shop, "a.tfrecord", b"", "-o", "out.npz").status == 0
     assert np.load("out.npz")["tags/indices"].shape == (0, 2)
@@ -85,7 +86,7 @@ def test_a_file_with_no_rows(score, shop):
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [
-        (b"\xff\xff", "pars"),
+        (b"\xff\xff", "it is not a serialized tf.example"),
         (encode_example({"age": 1.0}), "item"),
         (encode_example({"item": 777}), "777"),
     ],
@@ -95,7 +96,7 @@ def test_a_bad_record_is_named_and_the_old_output_stays(score, shop, bad, cause)
     records = [bad if n in (6, 9) else shop_record(n) for n in range(12)]
     Path("out.npz").write_text("old")
     error = score(shop, "a.tfrecord", tfrecord(records), "--batch-size", 4, "-o", "out.npz").error()
-    assert "record 7 of a.tfrecord" in error and cause in error.lower()
+    assert "record 7 of a.tfrecord" in error and cause in error.lower() and "record 0" not in error
     assert Path("out.npz").read_text() == "old"
     assert sorted(os.listdir()) == ["a.tfrecord", "out.npz"]
 
@@ -114,7 +115,7 @@ def test_a_bad_record_is_named_and_the_old_output_stays(score, shop, bad, cause)
     ],
     ids=lambda text: text[:24],
 )
-def test_a_bad_line_is_named(score, echo, shop, line, cause):
+def test_a_bad_line_is_named(score, shop, line, cause):
     error = score(shop, "a.jsonl", f"\n\n{line}\n").error()
     assert "record 1 (line 3) of a.jsonl" in error and cause in error
 

@@ -84,6 +84,17 @@ def test_an_onnx_model_that_does_not_run(sparsejit):
     assert re.search("does not run.*\n  acme::Blend.* at mixer", outcome.out)
 
 
+def test_a_model_with_an_output_that_is_no_tensor(sparsejit):
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, ["n"])
+    y = helper.make_tensor_sequence_value_info("y", TensorProto.FLOAT, None)
+    graph = helper.make_graph([helper.make_node("SequenceConstruct", ["x"], ["y"])], "g", [x], [y])
+    onnx.save(helper.make_model(graph), "m.onnx")
+    facts = sparsejit("inspect", "m.onnx", "--json").json()
+    assert (facts["inputs"]["x"]["shape"], facts["outputs"]["y"]["dtype"]) == ([None], "sequence")
+    assert facts["source_ops"] == {"SequenceConstruct": 1} and "not supported" in facts["error"]
+    assert "'z'" in sparsejit("inspect", "m.onnx", "--outputs", "z").error()
+
+
 def test_a_model_that_is_lowered_per_request(sparsejit):
     model = onnx_model([helper.make_node("Transpose", ["x"], ["y"], "turn")], None)
     facts = sparsejit("inspect", model, "--json").json()
