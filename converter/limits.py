@@ -35,6 +35,17 @@ def max_tensor_bytes() -> int:
     return _limit("MAX_TENSOR_BYTES", 4 << 30)
 
 
+def max_loop_turns() -> int:
+    """How many times one run of a loop may go round."""
+    return _limit("MAX_LOOP_TURNS", 10_000_000)
+
+
+def endless_loop_message(turns: int) -> str:
+    return (
+        f"a loop has not ended after {turns:,} turns (set SPARSEJIT_MAX_LOOP_TURNS to allow more)"
+    )
+
+
 def max_programs() -> int:
     """How many compiled programs one stage of a model keeps."""
     return _limit("MAX_PROGRAMS", 64)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from converter import limits
 from converter.errors import Error, InputError, ModelError
 from converter.ir.builder import OPS
 from converter.ir.graph import Graph, Node, Value
@@ -115,6 +116,9 @@ def _loop(
     state, carried = list(operands), len(body._outputs)
     for position in lists:
         state[position] = state[position].copy()
+    turns, limit = 0, limits.max_loop_turns()
     while truth(condition.run(state)[0]):
+        if (turns := turns + 1) > limit:
+            raise InputError(limits.endless_loop_message(limit))
         state[:carried] = body.run(state)
     return tuple(state[:carried])

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from converter import ir
+from converter import ir, limits
 from converter.errors import InputError
 from converter.ir import Graph
 from jax_kernels.runtime.sizes import Extent, Size
@@ -177,9 +177,13 @@ def loop(trace: Tracer, *operands: Tensor, condition: Graph, body: Graph) -> lis
             start = (*runner.pack(runner.initial), np.int64(0))
         shapes = jax.eval_shape(lambda *state: runner.turn(*state), *start)
     silent = [jnp.zeros(words.shape, words.dtype) for words in shapes[-1]]
-    data, lengths, _, _, words = lax.while_loop(
-        lambda state: state[3], lambda state: runner.turn(*state[:3]), (*start, go_on, silent)
+    limit = min(limits.max_loop_turns(), np.iinfo(np.int64).max)
+    data, lengths, _, unfinished, words = lax.while_loop(
+        lambda state: state[3] & (state[2] < limit),
+        lambda state: runner.turn(*state[:3]),
+        (*start, go_on, silent),
     )
     pairs = zip(runner.reports, words, strict=True)
     trace.reports += [dataclasses.replace(report, words=found) for report, found in pairs]
+    trace.require_all(trace.tensor(~unfinished, []), limits.endless_loop_message(limit))
     return runner.unpack(data, lengths)
