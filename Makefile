@@ -42,13 +42,17 @@ test: lint
 bench: setup
 	$(BIN)/python -m benchmarks $(if $(MODELS),--models $(MODELS))
 
+# Seeded mutations of sample files, across every parser, under a cap on memory and time.
+fuzz: setup
+	$(BIN)/python -m tests.robustness.mutations --count 10000 --seed 0
+
 # The native code's tests, under AddressSanitizer and UBSan. Needs GCC, CMake and Linux.
 sanitize: setup
 	cmake -S . -B build/sanitize -DSPARSEJIT_SANITIZE=ON -DCMAKE_BUILD_TYPE=RelWithDebInfo -DPython_EXECUTABLE=$(CURDIR)/$(BIN)/python
 	cmake --build build/sanitize -j 2
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
-	$(BIN)/pytest -q --capture=sys --native-build build/sanitize tests/kernels tests/host
+	$(BIN)/pytest -q --capture=sys --native-build build/sanitize tests/kernels tests/host tests/runtime/test_packing.py
 
 lock: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -109,12 +109,31 @@ class Buckets:
             wild: Hashable = tuple(not 0 <= size <= LARGEST_TAME_ELEMENT for size in elements)
         else:
             wild = None
-        load = (
-            _magnitude(max(self._leading(sizes), default=0), _FEWEST_ENTRIES * bucket, 2),
-            _magnitude(max(inner, default=0), *self._inner_scale),
-            _magnitude(widest, 4096 + bucket, 3),
-        )
+        largest = max(self._leading(sizes), default=0), max(inner, default=0), widest
+        scales = self._scales(bucket).values()
+        load = tuple(_magnitude(n, *scale) for n, scale in zip(largest, scales, strict=True))
         return bucket, load, (self._exact(sizes), wild)
+
+    def window(self, sizes: Sequence[int], bucket: int) -> tuple[list[int], list[int]]:
+        """Bounds on each size, axes' capacities aside, within which a request is of this kind."""
+        least, most = list(sizes), list(sizes)
+        for roles, (smallest, bits) in self._scales(bucket).items():
+            places = self._places(*roles)
+            for i in places:
+                if 0 <= sizes[i] <= LARGEST_TAME_ELEMENT:
+                    least[i], most[i] = 0, LARGEST_TAME_ELEMENT
+            largest = max(places, key=sizes.__getitem__, default=None)
+            if largest is not None and (steps := _magnitude(sizes[largest], smallest, bits)):
+                least[largest] = max(least[largest], (smallest << (steps - 1) * bits) + 1)
+        return [least[twin] for twin in self.twins], [most[twin] for twin in self.twins]
+
+    def _scales(self, bucket: int) -> dict[tuple[Role, ...], tuple[int, int]]:
+        """For each kind of size: up to where its load is the lightest, and the bits in a step."""
+        return {
+            ("leading", "entries"): (_FEWEST_ENTRIES * bucket, 2),
+            ("inner",): self._inner_scale,
+            ("element",): (4096 + bucket, 3),
+        }
 
     def plan(self, sizes: Sequence[int], batch: int, lean: bool = False) -> "BucketPlan":
         """Capacities for a new program. A `lean` one forgets the past, to save memory."""
@@ -178,6 +197,7 @@ class BucketPlan:
         self.floors: dict[Site, int] = {}  # what the program that this one replaces had
         self.lengths: dict[Site, int] = {}  # what this request is known to need
         self.largest_bound = 0
+        self.committed = self.outsized = False
 
     def capacity(
         self, site: Site, hint: int | None, leading: bool | None, sparing: bool = True
@@ -193,7 +213,9 @@ class BucketPlan:
         elif not history.lengths:
             capacity = self.bucket if leading else _SHORTEST_INNER
         else:
-            capacity = history.absolute() if leading is False else history.tied(self.bucket, sparing)
+            capacity = (
+                history.absolute() if leading is False else history.tied(self.bucket, sparing)
+            )
         self.capacities[site] = max(capacity, needed, self.floors.get(site, 0))
         return self.capacities[site]
 
@@ -215,5 +237,6 @@ class BucketPlan:
         return site in self.buckets.broadcasting
 
     def commit(self, lengths: dict[Site, int]) -> None:
+        self.committed = True
         for site, length in {**self.lengths, **lengths}.items():
             self.buckets.history(self.load, site).note(length, self.batch)

@@ -2,9 +2,7 @@
 
 import dataclasses
 import itertools
-import operator
 import threading
-from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 
 from converter import ir, limits
@@ -12,10 +10,11 @@ from converter.errors import InputError, ModelError
 from converter.ir import Array, Graph
 from converter.ir.interpreter import located
 from converter.passes.symbols import Symbols
-from jax_kernels.runtime.buckets import Buckets, Role
+from jax_kernels.runtime.buckets import Buckets, Role, round_up
 from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.placement import Weights
 from jax_kernels.runtime.program import Outcome, Program
+from jax_kernels.runtime.program_cache import ProgramCache
 from jax_kernels.runtime.trace import NeedsExact, Report, Site, TooLarge
 from jax_kernels.runtime.tracking import size_values
 
@@ -34,6 +33,9 @@ class _Request:
     sizes: list[int]
     buckets: Buckets
 
+    def key(self, outsized: bool) -> Hashable:
+        return self.buckets, self.buckets.key(self.sizes, self.batch), outsized
+
 
 class DeviceStage:
     """`direct` says that the inputs are the caller's own rather than a host stage's."""
@@ -51,7 +53,7 @@ class DeviceStage:
         ]
         self._unranked = [i for i, x in enumerate(graph.inputs) if x.shape is None]
         self._buckets: dict[Hashable, Buckets] = {}
-        self.programs: OrderedDict[Hashable, Program] = OrderedDict()
+        self.programs = ProgramCache()
         self._lock = threading.RLock()
 
     @property
@@ -61,19 +63,16 @@ class DeviceStage:
             b.roles[i] in ("leading", "entries") for b in self._buckets.values() for i in b.exact
         )
 
-    def __call__(self, inputs: Sequence[Array], batch: int) -> list[Array]:
-        request = self._request(inputs, batch)
-        key = request.buckets, request.buckets.key(request.sizes, batch)
-        program = self._fitting(key, request)
-        if program is None:
-            return self._settle(request, None)
-        outcome = program(inputs, request.sizes)
-        report = outcome.failure()
-        if report is None:
-            return outcome.outputs()
-        if report.kind == "error":
-            raise outcome.error(report)
-        return self._settle(request, (program, outcome, report))
+    def __call__(self, inputs: list[Array], batch: int) -> list[Array]:
+        bucket = round_up(batch)
+        for program in self.programs.lanes.get(max(bucket, self._options.smallest_bucket), ()):
+            result = program.offer(inputs)
+            if result is not None:
+                self.programs.touch(program)
+                if isinstance(result, list):
+                    return result
+                return self._settle(self._request(inputs, batch), result)
+        return self._settle(self._request(inputs, batch), None)
 
     def warm_up(self, example: Sequence[Array], batch: int, max_batch: int) -> None:
         """After the example has run: compile each bucket for the example's sizes, scaled to it."""
@@ -125,57 +124,42 @@ class DeviceStage:
 
     def _fitting(self, key: Hashable, request: _Request) -> Program | None:
         program = self.programs.get(key)
-        sizes, at_most = request.sizes, operator.le
-        if (
-            program
-            and all(map(at_most, program.least, sizes))
-            and all(map(at_most, sizes, program.most))
-        ):
-            try:
-                self.programs.move_to_end(key)
-            except KeyError:  # another thread has just evicted it, but it still runs
-                pass
-            return program
-        return None
+        if program is None or not program.fits(request.sizes):
+            return None
+        self.programs.touch(program)
+        return program
 
-    def _settle(
-        self, request: _Request, failed: tuple[Program, Outcome, Report] | None
-    ) -> list[Array]:
-        """Compile, run and grow until the request fits. Nothing is ever cut short."""
+    def _settle(self, request: _Request, outcome: Outcome | None) -> list[Array]:
+        """Run, and compile and grow as needed, until the request fits. Nothing is cut short."""
         lengths: dict[Site, int] = {}
-        outsized = False
+        outsized, stale = False, None
         for _ in range(_MOST_ATTEMPTS):
-            stale = None
-            if failed is not None:
-                stale, outcome, report = failed
-                outsized |= self._learn(request, stale, outcome, report, lengths)
-            program = self._program(request, lengths, stale, outsized)
-            outcome = program(request.inputs, request.sizes)
+            if outcome is None:
+                program = self._program(request, lengths, stale, outsized)
+                outcome = program(request.inputs, request.sizes)
             failure = outcome.failure()
             if failure is None:
-                if not outsized:
-                    self._remember(request, program, outcome.guessed_lengths())
+                if not outsized and not outcome.program.plan.committed:
+                    self._remember(request, outcome)
                 return outcome.outputs()
             if failure.kind == "error":
                 raise outcome.error(failure)
-            failed = program, outcome, failure
+            outsized |= self._learn(request, outcome, failure, lengths)
+            stale, outcome = outcome.program, None
         raise ModelError("the sizes in this model do not settle on any capacity")
 
-    def _remember(self, request: _Request, program: Program, lengths: dict[Site, int]) -> None:
+    def _remember(self, request: _Request, outcome: Outcome) -> None:
+        plan, lengths = outcome.program.plan, outcome.guessed_lengths()
         with self._lock:
-            if program.plan.overshoots(lengths):
-                self.programs.pop((request.buckets, request.buckets.key(request.sizes, request.batch)), None)
-            program.plan.commit(lengths)
+            if plan.overshoots(lengths):
+                self.programs.put(request.key(outsized=False), None)
+            plan.commit(lengths)
 
     def _learn(
-        self,
-        request: _Request,
-        program: Program,
-        outcome: Outcome,
-        report: Report,
-        lengths: dict[Site, int],
+        self, request: _Request, outcome: Outcome, report: Report, lengths: dict[Site, int]
     ) -> bool:
         """Take note of a wrong guess. True if the request is far larger than its bucket's."""
+        program = outcome.program
         if report.kind == "broadcast":
             request.buckets.broadcasting.add(report.site)
             return False
@@ -195,41 +179,32 @@ class DeviceStage:
     def _program(
         self, request: _Request, lengths: dict[Site, int], stale: Program | None, outsized: bool
     ) -> Program:
-        buckets, lean = request.buckets, False
-        with self._lock:
-            while True:
-                key: Hashable = (
-                    buckets,
-                    buckets.key(request.sizes, request.batch),
-                    *["outsized"] * outsized,
-                )
-                program = self._fitting(key, request)
-                if program is not None and program is not stale:
-                    return program
-                plan = buckets.plan(request.sizes, request.batch, lean)
-                plan.lengths.update(lengths)
-                if key in self.programs and not lean:
-                    plan.keep_room_of(self.programs[key].plan)
-                try:
-                    program = Program(
-                        self.graph,
-                        request.inputs,
-                        request.size_inputs,
-                        plan,
-                        self._weights,
-                        self._options,
-                    )
-                except NeedsExact as needs:
-                    buckets.make_exact(needs.sites)
-                    self.needing_exact.add(needs.node)
-                except TooLarge as error:
-                    if lean:
-                        raise InputError(str(error)) from None
-                    lean = True
-                else:
-                    break
-            self.compilations += 1
-            self.programs[key] = program
-            while len(self.programs) > max(limits.max_programs(), 1):
-                self.programs.popitem(last=False)
+        program = self._fitting(request.key(outsized), request)
+        if program is not None and program is not stale:
             return program
+        with self._lock:
+            program = self._fitting(request.key(outsized), request)  # another thread's, perhaps
+            if program is None or program is stale:
+                program = self._compile(request, lengths, outsized)
+                self.compilations += 1
+                self.programs.put(request.key(outsized), program)
+            return program
+
+    def _compile(self, request: _Request, lengths: dict[Site, int], outsized: bool) -> Program:
+        lean = False
+        while True:
+            plan = request.buckets.plan(request.sizes, request.batch, lean)
+            plan.lengths.update(lengths)
+            plan.outsized = outsized
+            if not lean and (earlier := self.programs.get(request.key(outsized))):
+                plan.keep_room_of(earlier.plan)
+            try:
+                inputs = request.inputs, request.size_inputs
+                return Program(self.graph, *inputs, plan, self._weights, self._options)
+            except NeedsExact as needs:
+                request.buckets.make_exact(needs.sites)
+                self.needing_exact.add(needs.node)
+            except TooLarge as error:
+                if lean:
+                    raise InputError(str(error)) from None
+                lean = True

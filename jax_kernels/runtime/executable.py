@@ -22,6 +22,8 @@ from jax_kernels.runtime.partition import partition
 from jax_kernels.runtime.placement import Weights, find_device
 from jax_kernels.runtime.trace import NeedsHost
 
+_PLAUSIBLE_BATCH = 4096
+
 
 class Executable:
     """Safe to call from many threads."""
@@ -144,10 +146,11 @@ def batch_reader(inputs: Sequence[Value]) -> Callable[[Sequence[Array]], int]:
     ]
 
     def batch_size(arrays: Sequence[Array]) -> int:
-        lengths = [len(x) for x in (arrays[i] for i in padded) if x.ndim and len(x)]
-        if shapes and len(arrays[shapes[0]]):
-            # A dense shape may be vast with nothing of that size ever made.
-            return min(max(int(arrays[shapes[0]][0]), 1), 4096 + 64 * max(lengths, default=0))
-        return min(lengths, default=1)
+        rows = max(int(arrays[shapes[0]][0]), 1) if shapes and len(arrays[shapes[0]]) else 0
+        if 0 < rows <= _PLAUSIBLE_BATCH:
+            return rows
+        lengths = [arrays[i].shape[0] for i in padded if arrays[i].ndim and arrays[i].shape[0]]
+        # A dense shape may be vast with nothing of that size ever made.
+        return min(rows, _PLAUSIBLE_BATCH + 64 * max(lengths, default=0)) or min(lengths, default=1)
 
     return batch_size

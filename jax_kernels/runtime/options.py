@@ -8,7 +8,7 @@ from jax_kernels import native
 
 @dataclass(frozen=True)
 class Options:
-    device: Any = None  # a jax.Device or a jax.sharding.Mesh; None is JAX's default
+    device: Any = None  # "cpu", "gpu", "tpu", a jax.Device or a Mesh; None is JAX's default
     kernels: native.Kernels = field(default_factory=native.chosen)
     smallest_bucket: int = 1
     # For tests: pad every axis that can be, with NaN and huge integers, to show that none leaks.

@@ -1,6 +1,7 @@
 """Where a model's arrays live: the weights on their device once, and requests on their way there."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,16 +15,20 @@ from jax_kernels.runtime.tensor import Tensor
 
 # A constant up to this many elements is written into the program, where rules can see it.
 _LARGEST_EMBEDDED = 64
+# XLA's default order wakes other threads for tiny independent steps, which costs more than they do.
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 _INSTALL = {"gpu": "pip install 'sparsejit[cuda]'", "tpu": "pip install 'sparsejit[tpu]'"}
 
 
 def find_device(device: Any) -> Any:
     """The jax.Device or Mesh that is meant. There is no fall-back to another kind."""
     if device is None:
-        device = jax.config.jax_default_device or jax.devices()[0]
+        device = jax.config.jax_default_device or jax.default_backend()
+    if device == "cpu" and (inline := _inline_cpu()) is not None:
+        return inline
     if isinstance(device, jax.Device | jax.sharding.Mesh):
         return device
-    if not isinstance(device, str) or device not in ("cpu", *_INSTALL):
+    if not isinstance(device, str) or device not in ("cpu", *_INSTALL, jax.default_backend()):
         raise Error(f"device must be 'cpu', 'gpu', 'tpu', a jax.Device or a Mesh, not {device!r}")
     try:
         return jax.devices(device)[0]
@@ -37,15 +42,30 @@ def find_device(device: Any) -> Any:
         raise Error(f"JAX finds no {device.upper()}, only {', '.join(found)}: {remedy}") from None
 
 
+@functools.cache
+def _inline_cpu() -> Any:
+    """The CPU, through a client that runs programs on the calling thread.
+
+    JAX's own client hands each call to another thread, which takes longer than a small model does.
+    """
+    try:
+        from jaxlib.xla_client import make_cpu_client
+
+        jax.devices("cpu")  # so that JAX has registered its handlers
+        return make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
+    except (ImportError, TypeError, RuntimeError):
+        return None
+
+
 class Weights:
     """For one device. All programs of a model share one of these."""
 
     smallest_bucket = 1
 
     def __init__(self, device: Any) -> None:
-        self.device = device
+        self.device, self._remote = device, device.platform != "cpu"
         self.sharding: Any = jax.sharding.SingleDeviceSharding(self.device)
-        self.compiler_options: dict[str, Any] = {}
+        self.compiler_options = {} if self._remote else dict(_CPU_OPTIONS)
         self._placed: dict[int, tuple[Array, Any]] = {}
 
     def arguments_for(self, graph: Graph) -> list[Value]:
@@ -74,12 +94,23 @@ class Weights:
         """The scope in which programs are traced and compiled."""
         return jax.default_device(self.device)
 
+    def compile(self, lowered: Any) -> Any:
+        while True:
+            try:
+                return lowered.compile(self.compiler_options)
+            except jax.errors.JaxRuntimeError as error:
+                # These options only tune, and another release of XLA may not know them.
+                unknown = [name for name in self.compiler_options if name in str(error)]
+                if not unknown:
+                    raise
+                self.compiler_options.pop(unknown[0])
+
     def spread(self, data: Any, dims: Sequence[Extent]) -> Any:
         """An input of the program, laid over the devices."""
         return data
 
     def fetch(self, results: Sequence[Any]) -> list[Array]:
-        if self.device.platform != "cpu":
+        if self._remote:
             for result in results:
                 result.copy_to_host_async()
-        return [np.asarray(result) for result in results]
+        return list(map(np.asarray, results))

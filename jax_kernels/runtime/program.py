@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import operator
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -74,7 +75,29 @@ class Program:
         buffers = [weights.request_type(dtype, size) for dtype, size in self._inputs.buffers]
         self._types = [*buffers, *self.arguments]
         with tracing(options.kernels), weights.placing():
-            self.compiled = jax.jit(self._function).lower(*self._types).compile(weights.compiler_options)
+            self.compiled = weights.compile(jax.jit(self._function).lower(*self._types))
+        self._packer, self._unpacker = self._native_packing(example)
+        self.has_lane = self._packer is not None
+
+    def _native_packing(self, example: Sequence[Array]) -> tuple[Any, Any]:
+        with native.using(self.options.kernels):
+            routines = native.module("text")
+        if routines is None or self.options.poison or self.plan.outsized:
+            return None, None
+        least, most = self.plan.buckets.window(self.plan.sizes, self.plan.bucket)
+        least[: len(self.least)] = map(max, least, self.least)
+        most[: len(self.most)] = self.most
+        places = {i: place for place, i in enumerate(self._shipped, 1)}
+        inputs = [(x.dtype, x.ndim, places.get(i, 0)) for i, x in enumerate(example)]
+        return (
+            routines.Packer(self._inputs.buffers, self._inputs.places, inputs, least, most),
+            routines.Unpacker(
+                self._outputs.buffers, self._outputs.places, self._flags.tolist(), self._lengths
+            ),
+        )
+
+    def fits(self, sizes: Sequence[int]) -> bool:
+        return all(map(operator.le, self.least, sizes)) and all(map(operator.le, sizes, self.most))
 
     def lowered_for(self, platforms: Sequence[str]) -> dict[str, str]:
         """The program as StableHLO for each platform, which need not be present."""
@@ -142,13 +165,9 @@ class Program:
             self._reports.append((report, slice(start, start + len(report.words))))
             start, report.words = start + len(report.words), None
         self._flags = np.array([place.start for _, place in self._reports], np.intp)
-        # For each output, which word holds the length of each axis, up to its last padded one.
-        self._trims = [
-            [
-                lengths.index(d) if isinstance(d, Size) else None
-                for d in x.dims[: max(x.padded_axes, default=-1) + 1]
-            ]
-            for x in outputs
+        # For each axis of each output, the word that holds its length, or -1.
+        self._lengths = [
+            [lengths.index(d) if d in lengths else -1 for d in x.dims] for x in outputs
         ]
         status = lax.concatenate(words, 0) if words else np.zeros(0, np.int64)
         results = [status, *(x.data for x in outputs)]
@@ -156,41 +175,52 @@ class Program:
         return self._outputs.join(results)
 
     def __call__(self, inputs: Sequence[Array], sizes: Sequence[int]) -> "Outcome":
-        header = np.array([*sizes, random.getrandbits(62) if self._random else 0], np.int64)
-        buffers = self._inputs.pack(
-            [header, *[inputs[i] for i in self._shipped]], self.options.poison
-        )
+        header = np.array([*sizes, self._seed()], np.int64)
+        shipped = [header, *[inputs[i] for i in self._shipped]]
+        return Outcome(self, self._run(self._inputs.pack(shipped, self.options.poison)))
+
+    def offer(self, inputs: list[Array]) -> "list[Array] | Outcome | None":
+        """The quick way: the outputs, an Outcome if a report is not clear, None if it does not fit."""
+        buffers = self._packer(inputs, self._seed())
+        if buffers is None:
+            return None
+        results = self._run(buffers)
+        outputs: list[Array] | None = self._unpacker(results)
+        return Outcome(self, results) if outputs is None else outputs
+
+    def _seed(self) -> int:
+        return random.getrandbits(62) if self._random else 0
+
+    def _run(self, buffers: Sequence[Array]) -> list[Array]:
         with jax.enable_x64(True):
             results = self.compiled(*buffers, *self.arguments)
-        return Outcome(self, self._weights.fetch(results))
+        return self._weights.fetch(results)
 
 
 class Outcome:
     """What one call of a program gave."""
 
     def __init__(self, program: Program, buffers: list[Array]) -> None:
-        self._program, self._buffers = program, buffers
+        self.program, self._buffers = program, buffers
         self._status = program._outputs.view(buffers, 0)
 
     def failure(self) -> Report | None:
         """The earliest report that is not clear. Those after it may come from junk."""
-        flags = self._status[self._program._flags]
-        return self._program._reports[int((flags != 0).argmax())][0] if flags.any() else None
+        flags = self._status[self.program._flags]
+        return self.program._reports[int((flags != 0).argmax())][0] if flags.any() else None
 
     def error(self, report: Report) -> Exception:
-        place = next(place for other, place in self._program._reports if other is report)
+        place = next(place for other, place in self.program._reports if other is report)
         return located(InputError(report.describe(self._status[place].tolist())), report.node)
 
     def guessed_lengths(self) -> dict[Any, int]:
         """The true length at each site whose capacity was a guess."""
-        reports = self._program._reports
+        reports = self.program._reports
         return {r.site: int(self._status[place][1]) for r, place in reports if r.kind == "overflow"}
 
     def outputs(self) -> list[Array]:
-        layout, status, outputs = self._program._outputs, self._status, []
-        for index, trims in enumerate(self._program._trims, 1):
-            padded = layout.view(self._buffers, index)
-            if trims:
-                padded = padded[tuple([slice(None if i is None else status[i]) for i in trims])]
-            outputs.append(padded.copy())
+        layout, status, outputs = self.program._outputs, self._status, []
+        for index, words in enumerate(self.program._lengths, 1):
+            valid = [slice(None if word < 0 else status[word]) for word in words]
+            outputs.append(layout.view(self._buffers, index)[(*valid, ...)].copy())
         return outputs

@@ -40,6 +40,13 @@ def test_an_absent_device_says_what_to_install(device, extra):
         Executable(GRAPH, Options(device))
 
 
+def test_a_tuning_option_that_xla_does_not_know_is_dropped():
+    run = Executable(GRAPH)
+    run.weights.compiler_options["xla_cpu_no_such_option"] = True
+    assert run([floats(2)])[0].shape == (2,)
+    assert "xla_cpu_no_such_option" not in run.weights.compiler_options
+
+
 def test_other_devices_and_mesh_axes_are_refused():
     with pytest.raises(Error, match="device must be 'cpu', 'gpu', 'tpu'"):
         Executable(GRAPH, Options("cuda:0"))

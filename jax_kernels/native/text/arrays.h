@@ -109,6 +109,7 @@ nb::tuple SparseMatrix(const Splits& splits, nb::handle values);
 
 void DefineCrosses(nb::module_& module);
 void DefineHashing(nb::module_& module);
+void DefinePacking(nb::module_& module);
 void DefineRecords(nb::module_& module);
 void DefineStrings(nb::module_& module);
 

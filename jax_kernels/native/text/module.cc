@@ -1,4 +1,4 @@
-// The hot string routines. Each has a twin of the same name and signature in jax_kernels/host.
+// The hot host routines. Each has a Python twin in jax_kernels/host or jax_kernels/runtime.
 #define TEXT_IMPORTS_NUMPY
 #include "arrays.h"
 
@@ -8,6 +8,7 @@ NB_MODULE(_text, module) {
   nanobind::set_leak_warnings(false);
   text::DefineCrosses(module);
   text::DefineHashing(module);
+  text::DefinePacking(module);
   text::DefineRecords(module);
   text::DefineStrings(module);
 }

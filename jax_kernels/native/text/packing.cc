@@ -1,0 +1,230 @@
+// Copying a request into a program's padded buffers, and its results out of them.
+// These give None for anything unusual, and jax_kernels/runtime/packing.py then takes over.
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <cstring>
+#include <tuple>
+
+#include "arrays.h"
+
+namespace text {
+namespace {
+
+constexpr size_t kAlignment = 64;  // XLA uses an aligned argument in place.
+
+using Dims = std::vector<npy_intp>;
+using Buffer = std::tuple<nb::object, size_t>;           // dtype, elements
+using Place = std::tuple<size_t, size_t, size_t, Dims>;  // buffer, start, stop, capacities
+
+PyArray_Descr* Descr(nb::handle dtype) { return reinterpret_cast<PyArray_Descr*>(dtype.ptr()); }
+PyArrayObject* Raw(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
+
+bool Holds(nb::handle array, nb::handle dtype) {
+  return PyArray_Check(array.ptr()) && PyArray_EquivTypes(PyArray_DESCR(Raw(array)), Descr(dtype));
+}
+
+// With no `data`, a new array. With it, a view that does not own it.
+nb::object Make(nb::handle dtype, Shape dims, const npy_intp* strides, void* data) {
+  Py_INCREF(dtype.ptr());
+  return nb::steal(Checked(PyArray_NewFromDescr(&PyArray_Type, Descr(dtype), int(dims.size()),
+                                                dims.data(), strides, data,
+                                                data ? NPY_ARRAY_WRITEABLE : 0, nullptr)));
+}
+
+class Layout {
+ public:
+  Layout(std::vector<Buffer> buffers, std::vector<Place> places)
+      : buffers_(std::move(buffers)), places_(std::move(places)) {
+    for (const auto& [dtype, size] : buffers_) {
+      if (!PyArray_DescrCheck(dtype.ptr()) || PyDataType_REFCHK(Descr(dtype))) Misuse();
+    }
+    for (const auto& [buffer, start, stop, capacities] : places_) {
+      size_t cells = 1;
+      for (npy_intp capacity : capacities) {
+        if (capacity < 0 || __builtin_mul_overflow(cells, size_t(capacity), &cells)) Misuse();
+      }
+      if (buffer >= buffers_.size() || start > stop || stop - start != cells) Misuse();
+      if (stop > std::get<1>(buffers_[buffer])) Misuse();
+    }
+    // The first place holds the sizes of a request, or the status of its results.
+    if (places_.empty() || Descr(DtypeAt(0))->type_num != NPY_INT64) Misuse();
+  }
+
+ protected:
+  [[noreturn]] static void Misuse() { throw nb::value_error("the layout is inconsistent"); }
+
+  nb::handle DtypeAt(size_t place) const { return std::get<0>(buffers_[std::get<0>(places_[place])]); }
+  const Dims& CapacitiesAt(size_t place) const { return std::get<3>(places_[place]); }
+  size_t CellsAt(size_t place) const { return std::get<2>(places_[place]) - std::get<1>(places_[place]); }
+
+  char* DataAt(const nb::list& buffers, size_t place) const {
+    const auto& [buffer, start, stop, capacities] = places_[place];
+    return PyArray_BYTES(Raw(buffers[buffer])) + start * PyDataType_ELSIZE(Descr(DtypeAt(place)));
+  }
+
+  // Copies between `array` and the corner of a place. Its dims are within the capacities.
+  void Copy(nb::handle array, const nb::list& buffers, size_t place, bool inward) const {
+    const Dims& capacities = CapacitiesAt(place);
+    Shape dims(PyArray_DIMS(Raw(array)), capacities.size());
+    char* padded = DataAt(buffers, place);
+    size_t bytes = PyArray_NBYTES(Raw(array));
+    if (bytes == 0) return;
+    if (PyArray_IS_C_CONTIGUOUS(Raw(array)) &&
+        (dims.empty() || std::equal(dims.begin() + 1, dims.end(), capacities.begin() + 1))) {
+      char* plain = PyArray_BYTES(Raw(array));
+      std::memcpy(inward ? padded : plain, inward ? plain : padded, bytes);
+      return;
+    }
+    Dims strides(dims.size(), PyArray_ITEMSIZE(Raw(array)));
+    for (size_t axis = dims.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * capacities[axis];
+    nb::object corner = Make(DtypeAt(place), dims, strides.data(), padded);
+    if (PyArray_CopyInto(Raw(inward ? corner : array), Raw(inward ? array : corner)) < 0) {
+      throw nb::python_error();
+    }
+  }
+
+  std::vector<Buffer> buffers_;
+  std::vector<Place> places_;
+};
+
+class Packer : Layout {
+ public:
+  // An input has a dtype, a rank and its place, which is 0 if its elements count among the sizes.
+  using Input = std::tuple<nb::object, int, size_t>;
+
+  Packer(std::vector<Buffer> buffers, std::vector<Place> places, std::vector<Input> inputs,
+         std::vector<int64_t> least, std::vector<int64_t> most)
+      : Layout(std::move(buffers), std::move(places)),
+        inputs_(std::move(inputs)),
+        least_(std::move(least)),
+        most_(std::move(most)) {
+    if (least_.size() != most_.size() || CellsAt(0) != most_.size() + 1) Misuse();
+    for (const auto& [dtype, rank, place] : inputs_) {
+      if (!PyArray_DescrCheck(dtype.ptr()) || place >= places_.size()) Misuse();
+      if (place && (CapacitiesAt(place).size() != size_t(rank) ||
+                    !PyArray_EquivTypes(Descr(dtype), Descr(DtypeAt(place))))) {
+        Misuse();
+      }
+    }
+  }
+
+  nb::object operator()(const nb::list& arrays, int64_t seed) const {
+    std::vector<int64_t> sizes;
+    if (!Measure(arrays, sizes)) return nb::none();
+    sizes.push_back(seed);
+    nb::list buffers;
+    for (const auto& [dtype, size] : buffers_) buffers.append(AlignedZeros(dtype, size));
+    std::memcpy(DataAt(buffers, 0), sizes.data(), sizes.size() * sizeof(int64_t));
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (size_t place = std::get<2>(inputs_[i])) Copy(arrays[i], buffers, place, true);
+    }
+    return buffers;
+  }
+
+ private:
+  // Lists the axes of all inputs and then the elements of shapes. False if they do not fit.
+  bool Measure(const nb::list& arrays, std::vector<int64_t>& sizes) const {
+    if (arrays.size() != inputs_.size()) return false;
+    sizes.reserve(most_.size() + 1);
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const auto& [dtype, rank, place] = inputs_[i];
+      if (!Holds(arrays[i], dtype) || PyArray_NDIM(Raw(arrays[i])) != rank) return false;
+      for (int axis = 0; axis < rank; ++axis) {
+        sizes.push_back(PyArray_DIM(Raw(arrays[i]), axis));
+        if (place && sizes.back() > CapacitiesAt(place)[axis]) return false;
+      }
+    }
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (std::get<2>(inputs_[i])) continue;
+      if (size_t(PyArray_SIZE(Raw(arrays[i]))) > most_.size()) return false;
+      auto elements = Array<int64_t>::From(arrays[i]);
+      sizes.insert(sizes.end(), elements.data(), elements.data() + elements.size());
+    }
+    if (sizes.size() != most_.size()) return false;
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      if (sizes[i] < least_[i] || sizes[i] > most_[i]) return false;
+    }
+    return true;
+  }
+
+  static nb::object AlignedZeros(nb::handle dtype, size_t size) {
+    npy_intp count = size, bytes = size * PyDataType_ELSIZE(Descr(dtype)) + kAlignment;
+    nb::object owner = nb::steal(Checked(PyArray_ZEROS(1, &bytes, NPY_UINT8, 0)));
+    char* data = PyArray_BYTES(Raw(owner));
+    nb::object view = Make(dtype, {&count, 1}, nullptr, data + -uintptr_t(data) % kAlignment);
+    if (PyArray_SetBaseObject(Raw(view), owner.release().ptr()) < 0) throw nb::python_error();
+    return view;
+  }
+
+  std::vector<Input> inputs_;
+  std::vector<int64_t> least_, most_;
+};
+
+class Unpacker : Layout {
+ public:
+  // `flags` are the words of the status that must be 0. `lengths` has, for each axis of each
+  // output, the word that holds its length, or -1 if it is not padded.
+  Unpacker(std::vector<Buffer> buffers, std::vector<Place> places, std::vector<size_t> flags,
+           std::vector<Dims> lengths)
+      : Layout(std::move(buffers), std::move(places)),
+        flags_(std::move(flags)),
+        lengths_(std::move(lengths)) {
+    if (lengths_.size() + 1 != places_.size()) Misuse();
+    for (size_t flag : flags_) {
+      if (flag >= CellsAt(0)) Misuse();
+    }
+    for (size_t i = 0; i < lengths_.size(); ++i) {
+      if (lengths_[i].size() != CapacitiesAt(i + 1).size()) Misuse();
+      for (npy_intp word : lengths_[i]) {
+        if (word >= npy_intp(CellsAt(0))) Misuse();
+      }
+    }
+  }
+
+  nb::object operator()(const nb::list& buffers) const {
+    if (buffers.size() != buffers_.size()) return nb::none();
+    for (size_t i = 0; i < buffers_.size(); ++i) {
+      const auto& [dtype, size] = buffers_[i];
+      if (!Holds(buffers[i], dtype) || !PyArray_ISCARRAY_RO(Raw(buffers[i]))) return nb::none();
+      if (size_t(PyArray_SIZE(Raw(buffers[i]))) != size) return nb::none();
+    }
+    const auto* status = reinterpret_cast<const int64_t*>(DataAt(buffers, 0));
+    for (size_t flag : flags_) {
+      if (status[flag]) return nb::none();
+    }
+    nb::list outputs;
+    for (size_t i = 0; i < lengths_.size(); ++i) {
+      Dims dims = CapacitiesAt(i + 1);
+      for (size_t axis = 0; axis < dims.size(); ++axis) {
+        if (lengths_[i][axis] < 0) continue;
+        int64_t length = status[lengths_[i][axis]];
+        if (length < 0 || length > dims[axis]) return nb::none();
+        dims[axis] = length;
+      }
+      nb::object output = Make(DtypeAt(i + 1), dims, nullptr, nullptr);
+      Copy(output, buffers, i + 1, false);
+      outputs.append(output);
+    }
+    return outputs;
+  }
+
+ private:
+  std::vector<size_t> flags_;
+  std::vector<Dims> lengths_;
+};
+
+}  // namespace
+
+void DefinePacking(nb::module_& module) {
+  using Sizes = std::vector<int64_t>;
+  nb::class_<Packer>(module, "Packer")
+      .def(nb::init<std::vector<Buffer>, std::vector<Place>, std::vector<Packer::Input>, Sizes, Sizes>())
+      .def("__call__", &Packer::operator());
+  nb::class_<Unpacker>(module, "Unpacker")
+      .def(nb::init<std::vector<Buffer>, std::vector<Place>, std::vector<size_t>, std::vector<Dims>>())
+      .def("__call__", &Unpacker::operator());
+}
+
+}  // namespace text
