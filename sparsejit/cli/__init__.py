@@ -1,12 +1,13 @@
 """The `sparsejit` command. Commands import JAX only once they run, so that `--help` is quick."""
 
+import os
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from sparsejit.cli import checking, converting, inspecting, listing, running
-from sparsejit.cli.failures import Commands
+from sparsejit.cli.failures import INTERRUPTED, TERMINATED, Commands
 
 __all__ = ["main"]
 
@@ -54,4 +55,10 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, by default that of `sys.argv`, and exit with its status."""
-    app(arguments, prog_name="sparsejit")
+    try:
+        app(arguments, prog_name="sparsejit")
+    except SystemExit as exit:
+        if arguments is None and exit.code in (INTERRUPTED, TERMINATED):
+            # XLA may still be compiling, and would crash while Python shuts down around it.
+            os._exit(exit.code)
+        raise

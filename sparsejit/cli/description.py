@@ -72,12 +72,14 @@ class Inspection:
             raise
         except Error as error:
             self.example_failure = error
-        self.graph = self.graph or (self.executable and self.executable.graph)
+        if self.graph is None and self.executable:
+            self.graph = self.executable.graph
 
     def facts(self) -> dict[str, Any]:
         """For `json.dumps`. What could not be found out is None."""
         contents, graph, executable = self.contents, self.graph, self.executable
-        parsed = examples.expected_features(graph, self.inputs) if graph else None
+        parsed = examples.expected_features(graph, self.inputs) if graph else {}
+        features = {name: list(map(_feature, each)) for name, each in parsed.items()}
         refusal = self.refusal
         refused = refusal if isinstance(refusal, UnsupportedOpError) else UnsupportedOpError({})
         return {
@@ -86,7 +88,7 @@ class Inspection:
             "signature": contents.signature,
             "inputs": _specs(self.inputs) if self.outputs else contents.inputs,
             "outputs": _specs(self.outputs) or contents.outputs,
-            "features": parsed and {name: list(map(_feature, fs)) for name, fs in parsed.items()},
+            "features": graph and features,
             "weights": {
                 name: typed(array.dtype, array.shape) | {"bytes": array.nbytes}
                 for name, array in self._weights()

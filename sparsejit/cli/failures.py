@@ -15,7 +15,8 @@ from typer.core import TyperGroup
 from converter.errors import Error
 
 BAD_INPUT = 2
-_KILLED = 128  # plus the signal's number, as shells report it
+# 128 plus the signal's number, as shells report them.
+INTERRUPTED, CLOSED_PIPE, TERMINATED = 130, 141, 143
 
 
 class Commands(TyperGroup):
@@ -34,7 +35,7 @@ class Commands(TyperGroup):
                     sys.stdout.flush()  # so that a closed pipe or a full disk shows here
         except BrokenPipeError:
             _discard_stdout()
-            raise typer.Exit(_KILLED + signal.SIGPIPE) from None
+            raise typer.Exit(CLOSED_PIPE) from None
         except (Exception, KeyboardInterrupt) as error:
             if isinstance(error, typer.Exit | typer.Abort) or hasattr(error, "format_message"):
                 raise  # a status or a usage error, which typer reports
@@ -45,7 +46,7 @@ class Commands(TyperGroup):
                 print(f"sparsejit: {_describe(error)}", file=sys.stderr)
             if isinstance(error, OSError):
                 _discard_stdout()
-            raise typer.Exit(_KILLED + signal.SIGINT if interrupted else BAD_INPUT) from None
+            raise typer.Exit(INTERRUPTED if interrupted else BAD_INPUT) from None
 
 
 def _describe(error: BaseException) -> str:
@@ -76,7 +77,7 @@ def _unwinding_on_sigterm() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(_KILLED + number))
+    previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(TERMINATED))
     try:
         yield
     finally:

@@ -16,7 +16,8 @@ class Document:
         self.rows: list[Any] | None = None
         self.is_list = bool(re.match(r"\s*\[", text))
         try:
-            body = serving.parse_json(text, name) if self.is_list or '"instances"' in text else None
+            may_have_rows = self.is_list or '"instances"' in text
+            body: Any = serving.parse_json(text, name) if may_have_rows else None
             if self.is_list:
                 self.rows, self.signature = body, None
             elif _has_instances(body):

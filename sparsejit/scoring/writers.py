@@ -105,7 +105,8 @@ class Sink:
 
 def _chunks(results: Iterable[Scored], specs: Mapping[str, Spec]) -> Iterator[tuple[str, Array]]:
     """Pieces of each flat part, which joined are what one request of all the rows would give."""
-    done, extents = 0, {}
+    done = 0
+    extents: dict[str, Array] = {}
     for scored in results:
         for name, output in scored.outputs.items():
             if not isinstance(output, SparseTensor):
