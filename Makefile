@@ -5,7 +5,7 @@ UV := .tools/bin/uv
 NATIVE_SOURCES := CMakeLists.txt $(wildcard jax_kernels/native/*/*.cc jax_kernels/native/*/*.h jax_kernels/native/*/CMakeLists.txt)
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: setup demo test lint bench sanitize fuzz lock clean
+.PHONY: setup demo test lint bench accelerator sanitize fuzz lock clean
 
 setup: .venv/.installed
 
@@ -45,6 +45,15 @@ bench: setup
 # Seeded mutations of sample files, across every parser, under a cap on memory and time.
 fuzz: setup
 	$(BIN)/python -m tests.robustness.mutations --count 10000 --seed 0
+
+# On an accelerator host, with no TensorFlow: EXTRA is cuda or tpu, and MODELS a folder of recordings.
+accelerator:
+	$(PYTHON) -m venv build/accelerator
+	build/accelerator/bin/pip install --quiet ".$(if $(EXTRA),[$(EXTRA)])"
+	build/accelerator/bin/sparsejit conformance --only models --models $(MODELS) $(if $(EXTRA),--device $(subst cuda,gpu,$(EXTRA)))
+	cp -r benchmarks build/accelerator
+	cd build/accelerator && for part in kernels models; do \
+		bin/python -m benchmarks --part $$part --models $(abspath $(MODELS)) || exit; done
 
 # The native code's tests, under AddressSanitizer and UBSan. Needs GCC, CMake and Linux.
 sanitize: setup
