@@ -113,8 +113,8 @@ class TfFrontEnd:
             return dataclasses.replace(spec, shape=(None,) * declared[0]) if known else spec
         if declared == () and self.model.producer <= _LAST_AMBIGUOUS_SCALAR:
             return dataclasses.replace(spec, shape=spec.shape or None)
-        default = None
-        if node.op == "PlaceholderWithDefault" and node.inputs:
+        default = spec.default
+        if default is None and node.op == "PlaceholderWithDefault" and node.inputs:
             origin = self.model.graph.nodes.get(node.inputs[0][0])
             default = origin.attrs.get("value") if origin and origin.op == "Const" else None
         shape = declared if spec.shape is None else spec.shape
@@ -129,7 +129,10 @@ def _spec(name: str, entry: Tensor | Sparse) -> Spec:
         raise ModelError(f"'{name}' has type {dtype.name}, which is not supported")
     if isinstance(entry, Sparse):
         return Spec(dtype, entry.shape, sparse=True, aliases=entry.aliases)
-    return Spec(dtype, entry.shape)
+    default = entry.default
+    if default is not None and (default.dtype != dtype or not ir.fits(default.shape, entry.shape)):
+        raise ModelError(f"the default of '{name}' does not have the input's type and shape")
+    return Spec(dtype, entry.shape, default=default)
 
 
 def _refs(entries: Mapping[str, Tensor | Sparse]) -> list[Ref]:

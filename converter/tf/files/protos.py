@@ -60,7 +60,7 @@ MESSAGES = {
     "AnyList": "value=1:*Any",
     "AssetFileDef": "tensor_info=1:TensorInfo filename=2:string",
     # Signatures
-    "SignatureDef": "inputs=1:%TensorInfo outputs=2:%TensorInfo",
+    "SignatureDef": "inputs=1:%TensorInfo outputs=2:%TensorInfo defaults=4:%TensorProto",
     "TensorInfo": """name=1:|string coo_sparse=4:|CooSparse composite_tensor=5:|CompositeTensor
         dtype=2:DataType tensor_shape=3:TensorShapeProto""",
     "CooSparse": """values_tensor_name=1:string indices_tensor_name=2:string

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from converter.errors import ModelError
 from converter.tf.files.graphs import find_ref
 from converter.tf.files.protos import ENUMS, Proto
-from converter.tf.files.tensors import INT64, decode_dtype, decode_shape
+from converter.tf.files.tensors import INT64, decode_dtype, decode_shape, decode_tensor
 from converter.tf.files.types import DType, Ref, Shape, Signature, Sparse, Tensor, TfGraph
 
 SPARSE_SPEC = ENUMS["TypeSpecClass"]["SPARSE_TENSOR_SPEC"]
@@ -13,7 +13,11 @@ RAGGED_SPEC = ENUMS["TypeSpecClass"]["RAGGED_TENSOR_SPEC"]
 
 
 def read_signature(proto: Proto, graph: TfGraph) -> Signature:
-    return Signature(_read_all(proto.inputs, graph), _read_all(proto.outputs, graph))
+    inputs = _read_all(proto.inputs, graph)
+    for name in proto.defaults:
+        if isinstance(entry := inputs.get(name), Tensor):
+            entry.default = decode_tensor(proto.defaults[name])
+    return Signature(inputs, _read_all(proto.outputs, graph))
 
 
 def select_outputs(signature: Signature, names: Sequence[str]) -> Signature:

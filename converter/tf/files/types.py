@@ -63,6 +63,7 @@ class Tensor:
     ref: Ref
     dtype: DType
     shape: Shape
+    default: np.ndarray | None = field(default=None, compare=False)  # of an input
 
 
 @dataclass
