@@ -131,6 +131,19 @@ class TensorList(Handle):
         added = self._zeros(ir.maximum(length - self.length, 0), ir.shape(self.items)[1:])
         return replace(self, items=ir.concat(self.items, added))
 
+    def zeroed(self) -> TensorList:
+        return replace(self, items=ir.full_like(self.items, ir.zero(self.items.dtype)))
+
+    def plus(self, other: TensorList) -> TensorList:
+        """The sum, item by item. Gradients through a loop take it."""
+        message = "lists of {0} and {1} items cannot be added"
+        ir.check(ir.equal(self.length, other.length), self.length, other.length, message=message)
+        a = self.shaped_as(ir.shape(other.items)[1:]).items
+        b = other.shaped_as(ir.shape(a)[1:]).items
+        have, given = ir.shape(a), ir.shape(ir.with_rank(b, a.rank))
+        ir.check(ir.equal(have, given), message=_UNEVEN)
+        return replace(self, items=a + b, shaped=self.shaped | other.shaped)
+
     def _refined(self, element_shape: Value) -> Value:
         mine, given = _known(self.declared), _known(element_shape)
         if element_shape.constant is None or mine is None:

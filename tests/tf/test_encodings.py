@@ -106,10 +106,10 @@ def test_ragged_round_trips():
     )
 
 
-def test_mapping_over_ragged_rows_is_refused_by_name():
+def test_mapping_to_ragged_rows_is_refused_by_name():
     def function(splits, values):
         x = tf.RaggedTensor.from_row_splits(values, splits, validate=False)
-        return tf.map_fn(tf.reduce_sum, x, fn_output_signature=tf.float32)
+        return tf.map_fn(lambda row: row[1:], x).values
 
-    with pytest.raises(UnsupportedOpError, match=r"TensorListFromTensor.*only be unpacked"):
+    with pytest.raises(UnsupportedOpError, match=r"TensorListReserve.*variant"):
         lower(function, [spec(tf.int64, None), spec(tf.float32, None)])

@@ -94,7 +94,36 @@ def _optional(d: Draw) -> Call:
     return through(function, d.tensor(d.shape(1, 2)), d.tensor([], "bool"))
 
 
+def _batched(d: Draw) -> Call:
+    batching = tf.nondifferentiable_batch_function(1, 4096, 0, autograph=False)
+    return through(batching(lambda x: x * 2), d.tensor([d.size(1), 2]))
+
+
+def _in_place(d: Draw) -> Call:
+    def function(x: Any, row: Any) -> Any:
+        return raw_op(d.op, raw_op("DeepCopy", x), [row, 0], tf.stack([x[0] * 2, x[-1]]))
+
+    return through(function, d.tensor([d.size(1), 2]), scalar(d.integer(-3, 9)))
+
+
+def _print(d: Draw) -> Call:
+    def function(x: Any) -> Any:
+        disguise(effect := tf.no_op(), d.op, [tf.constant("text")])
+        with tf.control_dependencies([effect]):
+            return x + 1
+
+    return through(function, d.tensor(d.shape()))
+
+
 CASES: Table = {
+    "PrintV2": _print,
+    "BatchFunction": _batched,
+    "InplaceUpdate InplaceAdd InplaceSub": _in_place,
+    "ToBool": lambda d: call(d.any_tensor(0, 2, "fibs")),
+    "FakeParam": lambda d: through(
+        lambda x: x + tf.cast(tf.size(raw_op(d.op, dtype=x.dtype, shape=[2, 3])), x.dtype),
+        d.tensor(d.shape()),
+    ),
     "Const HostConst Placeholder PlaceholderV2": _constant,
     "Identity PreventGradient Snapshot StopGradient DeepCopy GuaranteeConst": lambda d: call(
         d.any_tensor()

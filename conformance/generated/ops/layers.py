@@ -36,6 +36,23 @@ def _convolution(d: Draw) -> Call:
     return through(function, x)
 
 
+def _fused(d: Draw) -> Call:
+    """TensorFlow runs the ops one by one, as its fused kernels differ from build to build."""
+    op, bias, activation = d.op.removeprefix("_Fused"), d.fixed.values([2]), d.pick("Relu", "Elu")
+    if op == "MatMul":
+        shape, kernel, attrs = [d.size(), 3], d.fixed.values([3, 2]), dict[str, Any]()
+    else:
+        image, window, attrs = _window(d)
+        shape, kernel = [*image[:-1], 1], d.fixed.values([*window, 1, 2])
+
+    def function(x: Any) -> Any:
+        operands = [x, tf.constant(kernel), tf.constant(bias)]
+        y = raw_op(activation, tf.nn.bias_add(raw_op(op, *operands[:2], **attrs), bias))
+        return stand_in(y, d.op, operands, fused_ops=["BiasAdd", activation], num_args=1, **attrs)
+
+    return through(function, d.tensor(shape))
+
+
 def _pool(d: Draw) -> Call:
     image, window, attrs = _window(d)
     x, size = d.tensor(image, d.dtype("F")), [1, *window, 1]
@@ -98,6 +115,7 @@ def _recurrent(d: Draw) -> Call:
 CASES: Table = {
     """Conv Conv2D Conv3D FusedPadConv2D DepthwiseConv2dNative Conv2DBackpropInput
     Conv3DBackpropInputV2""": _convolution,
+    "_FusedMatMul _FusedConv2D _FusedDepthwiseConv2dNative": _fused,
     "MaxPool MaxPoolV2 MaxPool3D AvgPool AvgPool3D ExtractImagePatches": _pool,
     "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 BatchNormWithGlobalNormalization": (
         _batch_norm

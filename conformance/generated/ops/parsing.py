@@ -71,7 +71,16 @@ def _sequences(d: Draw) -> Call:
     return call(_records(d, [d.size(1)], dtype), _NONE, [default], **keys, **attrs)
 
 
+def _csv(d: Draw) -> Call:
+    rows = [b"1,2.5,a", b'-7,,"b,""c"""', b'"3",1e3,', d.mostly(b"0,NA,NA", b",1,a", b"1,2")]
+    defaults = [tf.zeros([0], tf.int32), [0.5], ["none"]]
+    return through(
+        lambda x: tf.io.decode_csv(x, defaults, na_value="NA"), d.among([d.size()], rows)
+    )
+
+
 CASES: Table = {
+    "DecodeCSV": _csv,
     "ParseExample ParseExampleV2 ParseSingleExample": _examples,
     "ParseSequenceExample ParseSequenceExampleV2 ParseSingleSequenceExample": _sequences,
 }

@@ -6,9 +6,10 @@ import numpy as np
 
 from converter import ir
 from converter.ir import Array, Value
-from converter.lowering import Unsupported
-from converter.tf.frames import Site
-from converter.tf.registry import lowers, refuse
+from converter.lowering import Refused, Unsupported
+from converter.tf.files import TfNode
+from converter.tf.frames import Frame, Site, Task
+from converter.tf.registry import REFUSALS, lowers, refuse, structural
 
 _DETAILS_SHOWN = 3
 
@@ -52,6 +53,15 @@ def assert_(condition: Value, *data: Value) -> None:
     ir.check(condition, *details, message=" ".join(word for word in words if word))
 
 
+@structural("PrintV2")
+def print_(frame: Frame, node: TfNode) -> Task:
+    """A `tf.print` left over from debugging prints nothing, and its text is not computed."""
+    stream = node.attrs.get("output_stream", b"stderr")
+    if not isinstance(stream, bytes) or stream.startswith(b"file:"):
+        return Refused(frame.source(node), REFUSALS[node.op])
+    return (yield frame.effects(node.controls)) or []
+
+
 def _text(item: object) -> str:
     return item.decode(errors="replace") if isinstance(item, bytes) else str(item)
 
@@ -59,9 +69,10 @@ def _text(item: object) -> str:
 refuse(
     "it reads or writes files",
     """ReadFile WriteFile MatchingFiles Save SaveV2 SaveSlices Restore RestoreSlice ImmutableConst
-    MergeV2Checkpoints LoadAndRemapMatrix GenerateVocabRemapping PrintV2 DebugIdentity DebugIdentityV2
+    MergeV2Checkpoints LoadAndRemapMatrix GenerateVocabRemapping PrintV2 DebugIdentity
     TFRecordDataset TFRecordDatasetV2 TextLineDataset FixedLengthRecordDatasetV2 WholeFileReaderV2
-    TFRecordReaderV2 TextLineReaderV2 ReaderReadV2 CreateSummaryFileWriter WriteSummary""",
+    TFRecordReaderV2 TextLineReaderV2 ReaderReadV2 CreateSummaryFileWriter WriteSummary
+    DebugIdentityV2""",
 )
 refuse("it runs Python", "PyFunc PyFuncStateless EagerPyFunc")
 refuse("it uses the network", "Rpc TryRpc RpcCall RpcClient RemoteCall Send Recv _Send _Recv")

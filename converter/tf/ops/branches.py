@@ -14,8 +14,9 @@ from converter.tf.registry import lowers, structural
 Arm = Callable[[], list[Any]]
 
 
-@structural("PartitionedCall", "StatefulPartitionedCall")
+@structural("PartitionedCall", "StatefulPartitionedCall", "BatchFunction")
 def call(frame: Frame, node: TfNode) -> Task:
+    """BatchFunction gathers requests from many callers. Each gets the answer to its own."""
     function = frame.attempt(node, lambda: [node.attrs["f"].name])
     return function if isinstance(function, Refused) else (yield frame.call(node, function[0]))
 
@@ -81,6 +82,7 @@ def _aligned(builders: Sequence[ir.Builder], a: Any, b: Any) -> tuple[Any, Any]:
         return a, b.like(a)
 
 
+@lowers("ToBool")
 def truthy(condition: Value) -> Value:
     """As TensorFlow reads a condition: a scalar by its value, anything else by being non-empty."""
     return ir.to_bool(condition) if condition.shape in ((), None) else ir.size(condition) > 0
@@ -121,3 +123,12 @@ def case(frame: Frame, node: TfNode) -> Task:
 def optional(*components: Any) -> Handle:
     """Branches export these for their gradients. No op that we lower takes one."""
     return Handle()
+
+
+@lowers("FakeParam")
+def unused_result(*, dtype: Any, shape: ir.Shape) -> Value | Handle:
+    """What one arm gives where the other exports a tensor for its gradient. Nothing reads it."""
+    if dtype not in ir.DTYPES.values():
+        return Handle()
+    zeros: Value = ir.zeros(ir.vector([dim or 0 for dim in shape or ()]), dtype)
+    return zeros

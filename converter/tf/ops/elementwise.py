@@ -10,6 +10,7 @@ import numpy as np
 from converter import ir
 from converter.ir import Value
 from converter.lowering import Unsupported
+from converter.tf.lists import TensorList
 from converter.tf.ops.operands import along, made_by, require_equal, require_same_shape, size_along
 from converter.tf.registry import lowers
 
@@ -83,7 +84,7 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "Ceil": ir.ceil,
     "Cos": ir.cos,
     "Cosh": ir.cosh,
-    "Digamma": ir.digamma,
+    "Digamma": lambda x: ir.select(ir.equal(x, 0), -math.inf, ir.digamma(x)),
     "Elu": _elu,
     "Erf": ir.erf,
     "Erfc": ir.erfc,
@@ -174,7 +175,9 @@ def add(x: Value, y: Value) -> Value:
 
 @lowers("AddN")
 @lowers("AccumulateNV2", ignore=["shape"])
-def add_n(*terms: Value) -> Value:
+def add_n(*terms: Any) -> Any:
+    if isinstance(terms[0], TensorList):
+        return functools.reduce(TensorList.plus, terms)
     require_same_shape("the terms", *terms)
     return functools.reduce(ir.add, terms)
 

@@ -35,7 +35,7 @@ class _Packed(Handle):
     def _taken_for_a_tensor(self) -> NoReturn:
         raise Unsupported(
             "a sparse or ragged tensor in a variant can only be unpacked again, "
-            "not mapped over or rearranged"
+            "or a ragged one mapped over"
         )
 
     shape = dtype = property(_taken_for_a_tensor)
@@ -47,6 +47,22 @@ class SparseVariant(_Packed):
 
 class RaggedVariant(_Packed):
     """The tensors are the row splits, outermost first, and the values."""
+
+    def row_count(self) -> Value:
+        if not self.by_row:
+            self._taken_for_a_tensor()
+        return row_splits.row_count(self.tensors[0])
+
+    def row(self, index: Value) -> RaggedVariant:
+        """What `tf.map_fn` hands to each turn."""
+        start, count = ir.int64(ir.scalar(index)), self.row_count()
+        ir.check((start >= 0) & (start < count), start, count, message="no row {0} among {1}")
+        *levels, values = self.tensors
+        stop, inner = start + 1, []
+        for splits in levels:
+            inner.append(splits[start : stop + 1] - ir.gather(splits, start))
+            start, stop = ir.gather(splits, start), ir.gather(splits, stop)
+        return RaggedVariant((*inner[1:], values[start:stop]), by_row=False)
 
 
 def _require_dtype(values: Value, dtype: np.dtype) -> None:
@@ -60,7 +76,8 @@ def ragged_to_variant(*operands: Value, batched_input: bool) -> RaggedVariant:
     *levels, values = operands
     if batched_input and not levels:
         raise Unsupported("a batch with no ragged axis")
-    return RaggedVariant((*row_splits.checked_levels(levels, values), values), batched_input)
+    levels = row_splits.checked_levels(levels, values) if levels else []
+    return RaggedVariant((*levels, values), batched_input)
 
 
 @lowers("RaggedTensorFromVariant")

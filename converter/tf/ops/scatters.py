@@ -1,9 +1,13 @@
 """Scatters into a new tensor, or into a copy of one."""
 
 import functools
+from typing import Any
 
 from converter import ir
 from converter.ir import Value
+from converter.lowering import Unsupported
+from converter.tf.frames import Site
+from converter.tf.handles import dereference
 from converter.tf.ops import coo
 from converter.tf.ops.gathers import ignores_bad_indices
 from converter.tf.registry import lowers
@@ -60,3 +64,15 @@ for _op, _reduction in {
     "TensorScatterMin": "min",
 }.items():
     lowers(_op)(functools.partial(scatter, _reduction))
+
+
+@lowers("InplaceUpdate", "InplaceAdd", "InplaceSub")
+def in_place(site: Site, base: Any, rows: Any, updates: Any) -> Value:
+    """TensorFlow overwrites `base` itself. If nothing else reads it, a copy does as well."""
+    graph, ref = site.frame.graph, site.node.inputs[0]
+    readers = sum(node.inputs.count(ref) for node in graph.nodes.values() if node.op != "Shape")
+    if readers + graph.results.count(ref) > 1 or not isinstance(base, Value):
+        raise Unsupported("it overwrites a variable, or a tensor that other nodes read")
+    rows, count = ir.int64(ir.with_rank(dereference(rows), 1)), ir.maximum(ir.dim(base, 0), 1)
+    reduction = {"InplaceUpdate": "replace", "InplaceAdd": "add", "InplaceSub": "subtract"}
+    return scatter(reduction[site.node.op], base, (rows % count)[:, None], dereference(updates))

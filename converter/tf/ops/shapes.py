@@ -5,14 +5,19 @@ from typing import Any
 from converter import ir
 from converter.ir import Value
 from converter.lowering import Unsupported
+from converter.tf.lists import TensorList
 from converter.tf.ops.elementwise import real_dtype
+from converter.tf.ops.encodings import RaggedVariant
 from converter.tf.ops.operands import along, is_number, static_int, static_ints
 from converter.tf.registry import lowers
 
 
 @lowers("Shape", "ShapeN")
-def shapes(*tensors: Value, out_type: Any = ir.INT32) -> list[Value]:
-    return [ir.cast(ir.shape(x), out_type) for x in tensors]
+def shapes(*tensors: Value | RaggedVariant, out_type: Any = ir.INT32) -> list[Value]:
+    def shape(x: Value | RaggedVariant) -> Any:
+        return ir.vector(x.row_count()) if isinstance(x, RaggedVariant) else ir.shape(x)
+
+    return [ir.cast(shape(x), out_type) for x in tensors]
 
 
 @lowers("Size")
@@ -99,7 +104,9 @@ def empty(shape: Value, *, dtype: Any) -> Value:
 
 
 @lowers("ZerosLike")
-def zeros_like(x: Value) -> Value:
+def zeros_like(x: Value | TensorList) -> Value | TensorList:
+    if isinstance(x, TensorList):
+        return x.zeroed()
     if not isinstance(x, Value):
         raise Unsupported("an operand that is a resource or a variant")
     return ir.full_like(x, ir.zero(x.dtype))

@@ -12,7 +12,7 @@ from converter.lowering import Unsupported
 from converter.tf.frames import Site
 from converter.tf.handles import Handle, dereference
 from converter.tf.lists import TensorList, divided, shape_operand
-from converter.tf.registry import lowers
+from converter.tf.registry import lowers, refuse
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,3 +77,11 @@ def size(array: _Array, flow: TensorList) -> Value:
 @lowers("TensorArrayCloseV3")
 def close(array: _Array) -> None:
     pass
+
+
+_ARRAY_OPS = ("", "Write", "Read", "Scatter", "Gather", "Split", "Concat", "Size", "Close", "Grad")
+refuse(
+    "it is from before TensorFlow 1.0: export the model again, which writes the V3 form",
+    " ".join(f"TensorArray{op} TensorArray{op}V2" for op in _ARRAY_OPS)
+    + " TensorArrayPack TensorArrayUnpack",
+)

@@ -6,6 +6,7 @@ from typing import Any
 from converter import ir
 from converter.ir import Value
 from converter.tf.lists import TensorList, divided, shape_operand
+from converter.tf.ops.encodings import RaggedVariant
 from converter.tf.registry import lowers
 
 _TYPES = ["element_dtype", "shape_type"]  # the operands show them
@@ -22,7 +23,9 @@ def empty(element_shape: Value, limit: Value, *, element_dtype: Any) -> TensorLi
 
 
 @lowers("TensorListFromTensor", ignore=_TYPES)
-def from_tensor(tensor: Value, element_shape: Value) -> TensorList:
+def from_tensor(tensor: Value | RaggedVariant, element_shape: Value) -> TensorList | RaggedVariant:
+    if isinstance(tensor, RaggedVariant):
+        return tensor  # it is a list of its rows already
     return TensorList.of(tensor, element_shape)
 
 
@@ -69,7 +72,14 @@ def resize(source: TensorList, count: Value) -> TensorList:
     return replace(longer, items=longer.items[:count])
 
 
-@lowers("TensorListGetItem", "TensorListGather", ignore=_TYPES)
+@lowers("TensorListGetItem", ignore=_TYPES)
+def get_item(source: TensorList | RaggedVariant, index: Value, element_shape: Value) -> Any:
+    if isinstance(source, RaggedVariant):
+        return source.row(index)
+    return get_items(source, index, element_shape)
+
+
+@lowers("TensorListGather", ignore=_TYPES)
 def get_items(source: TensorList, indices: Value, element_shape: Value) -> Value:
     return ir.gather(source.contents(element_shape), indices)
 
