@@ -1,7 +1,6 @@
 """Reading a model: its interface, its stored tensors, and files that are damaged or hostile."""
 
 import os
-import random
 
 import numpy as np
 import onnx
@@ -10,7 +9,7 @@ import scipy.sparse
 from onnx import TensorProto, helper, numpy_helper
 
 from converter import ir
-from converter.errors import Error, InputError, ModelError, UnsupportedOpError
+from converter.errors import InputError, ModelError, UnsupportedOpError
 from converter.ir.interpreter import Interpreter
 from converter.lowering import Lowering, NeedsInputs
 from converter.onnx.importer import OnnxFrontEnd, supported_ops
@@ -242,33 +241,3 @@ def test_other_files(tmp_path, data):
     for path in (tmp_path / "m.onnx", tmp_path / "absent.onnx", tmp_path):
         with pytest.raises(ModelError):
             OnnxFrontEnd(path)
-
-
-def test_damaged_files_raise_only_model_errors(tmp_path):
-    body = """
-        a = Conv<pads=[1,1], strides=[2]>(x, w)
-        b = Reshape(a, s)
-        c = HardSwish(b)
-        d = local.F<k=1>(c)
-        y = Loop<body = turn (int64 i, bool go, float[?,?] p) => (bool on, float[?,?] q) {
-            on = Identity(go)
-            q = Add(p, d)
-        }>(n, , d)
-    """
-    function = """<domain: "local", opset_import: ["" : 21]>
-        F <k> (a) => (b) { b = Softmax<axis: int = @k>(a) }"""
-    text = f"(float[n,1,4] x) => (float[?,?] y) {{ {body} }}"
-    data = parse(text, functions=function, w=floats(2, 1, 2), s=[0, -1], n=2).SerializeToString()
-    generator, path, outcomes = random.Random(0), tmp_path / "m.onnx", set()
-    for _ in range(600):
-        damaged = bytearray(data)
-        for _ in range(generator.randint(1, 2)):
-            at = generator.randrange(len(data))
-            damaged[at] = generator.choice([0, 1, 127, 255, (data[at] + 1) % 256, data[at] ^ 8])
-        path.write_bytes(damaged)
-        try:
-            ir.validate(OnnxFrontEnd(path).lower({}).graph)
-            outcomes.add(None)
-        except (Error, NeedsInputs) as error:
-            outcomes.add(type(error))
-    assert outcomes - {NeedsInputs} == {None, ModelError, UnsupportedOpError}

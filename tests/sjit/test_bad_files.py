@@ -3,7 +3,6 @@ import functools
 import io
 import json
 import operator
-import random
 import struct
 
 import pytest
@@ -141,24 +140,3 @@ def test_the_node_limit(sample, monkeypatch):
     monkeypatch.setenv("SPARSEJIT_MAX_NODES", "3")
     with pytest.raises(ModelError, match="SPARSEJIT_MAX_NODES"):
         sample.read(sample.good)
-
-
-def members(tree, route=()):
-    for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
-        yield (*route, key), value
-        if isinstance(value, dict | list):
-            yield from members(value, (*route, key))
-
-
-def test_mutated_indexes_raise_nothing_foreign(sample):
-    generator, refused = random.Random(0), 0
-    routes, own = zip(*members(sample.index), strict=True)
-    odd = [None, -1, 2**31, 2**63 - 1, 1.5, "", "pad", "einsum", [[]], [0] * 99, {}, {"float": "?"}]
-    for _ in range(600):
-        try:
-            sample.read_changed(
-                (generator.choice(routes), generator.choice(generator.choice([own, odd])))
-            )
-        except ModelError:
-            refused += 1
-    assert 400 < refused < 600

@@ -1,85 +1,31 @@
 """Seeded mutations of sample files: whatever happens, only our own errors come out.
 
-SPARSEJIT_FUZZ_ROUNDS sets the number of mutations for each parser.
+These check what the readers promise of a file that they accept. `make fuzz` covers every parser.
 """
 
 import contextlib
 import io
-import os
 import random
 import shutil
 
 import numpy as np
 import pytest
-from google.protobuf import text_format
 
 from converter.errors import InputError, ModelError
-from converter.tf.files import Checkpoint, parse_graph_def, protos, read_model
+from converter.tf.files import Checkpoint, protos, read_model
 from converter.tf.files.folder import Folder
 from converter.tf.files.sorted_table import read_table
 from converter.tf.files.tfrecord import read_records, write_records
+from tests.robustness.mutators import mutate_bytes, mutate_message
 from tests.tf_files.tables import write_table
 from tests.tf_files.test_checkpoint import WORDS, save
 
-ROUNDS = int(os.environ.get("SPARSEJIT_FUZZ_ROUNDS", "100"))
-NUMBERS = [0, 1, -1, -2, 2, 3, 7, 20, 101, 2**31 - 1, 2**40, 2**62, 2**63 - 1]
-TEXTS = ["", "^", ":", "a:b:c", "x:99", "\0", "../x", "Identity", "Placeholder", "RestoreV2"]
+ROUNDS = 100
 
 
 @pytest.fixture(autouse=True)
 def small_limit(monkeypatch):
     monkeypatch.setenv("SPARSEJIT_MAX_TENSOR_BYTES", str(1 << 24))
-
-
-def mutate_bytes(data, rng):
-    at = rng.randrange(len(data) + 1)
-    head, tail = data[:at], data[at:]
-    match rng.randrange(6):
-        case 0:
-            return head
-        case 1:
-            return head + rng.randbytes(rng.randint(1, 4)) + tail
-        case 2:
-            return head + tail[rng.randint(1, 16) :]
-        case 3:
-            return head + b"\xff" * 8 + b"\x7f" + tail[9:]
-    return head + bytes(byte ^ 1 << rng.randrange(8) for byte in tail[:1]) + tail[1:]
-
-
-def mutate_message(message, rng):
-    """Change one field deep inside, keeping the encoding valid so as to get past the parser."""
-    fields = message.ListFields()
-    if not fields or rng.random() < 0.05:
-        field = rng.choice(message.DESCRIPTOR.fields or [None])
-        value = field and getattr(message, field.name)
-    else:
-        field, value = rng.choice(fields)
-    if field is None:
-        return
-    if rng.random() < 0.08 or (field.is_repeated and not value):
-        message.ClearField(field.name)
-    elif field.is_repeated:
-        key = rng.choice(sorted(value)) if hasattr(value, "keys") else rng.randrange(len(value))
-        if rng.random() < 0.1:
-            del value[key]
-        elif hasattr(value[key], "ListFields"):
-            mutate_message(value[key], rng)
-        else:
-            with contextlib.suppress(ValueError):
-                value[key] = other_value(value[key], rng)
-    elif field.message_type:
-        mutate_message(value, rng)
-    else:
-        with contextlib.suppress(ValueError):  # out of the field's range
-            setattr(message, field.name, other_value(value, rng))
-
-
-def other_value(value, rng):
-    if isinstance(value, bytes):
-        return mutate_bytes(value, rng)
-    if isinstance(value, str):
-        return rng.choice([*TEXTS, value[:-1], value + "_1", value + ":1"])
-    return not value if isinstance(value, bool) else rng.choice(NUMBERS)
 
 
 def mutants(message_name, data):
@@ -133,20 +79,6 @@ def test_saved_models(request, tmp_path, fixture):
         use(read_model(file.parent))
 
     assert 0 < count_refusals(read, mutants("SavedModel", file.read_bytes())) < ROUNDS
-
-
-def test_graph_defs(function_graph):
-    data = function_graph[0].graph.as_graph_def().SerializeToString()
-    refused = count_refusals(lambda data: use(parse_graph_def(data)), mutants("GraphDef", data))
-    assert 0 < refused < ROUNDS
-
-
-def test_text_format(function_graph):
-    graph_def = function_graph[0].graph.as_graph_def()
-    graph_def.ClearField("library")  # the text parser is slow
-    text = text_format.MessageToBytes(graph_def)
-    samples = (mutate_bytes(text, random.Random(seed)) for seed in range(ROUNDS))
-    assert 0 < count_refusals(lambda data: use(parse_graph_def(data)), samples) < ROUNDS
 
 
 @pytest.mark.parametrize("target", ["file", "block", "snappy block", "entry"])

@@ -1,0 +1,59 @@
+"""Tries mutations under a cap on memory and time, and writes one line about each.
+
+Usage: python -m tests.robustness.worker SAMPLES FIRST STOP
+"""
+
+import contextlib
+import faulthandler
+import io
+import json
+import os
+import random
+import resource
+import sys
+import traceback
+from pathlib import Path
+from unittest import mock
+
+MEMORY_BYTES = 3 << 30
+SECONDS = 60  # for one mutation
+JITTED_ONE_IN = 101  # a prime, so that every target has its turn
+LIMITS = {"SPARSEJIT_MAX_TENSOR_BYTES": str(1 << 24), "SPARSEJIT_MAX_LOOP_TURNS": "2000"}
+
+
+def main(samples, first, stop):
+    os.environ.update(LIMITS)
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    faulthandler.enable()
+
+    import sparsejit
+    from converter.ir.interpreter import Interpreter
+    from jax_kernels.runtime import bind_host_op, session
+    from tests.robustness.targets import TARGETS, Bench
+
+    def in_numpy(graph, options):
+        return Interpreter(graph, bind_host_op)
+
+    bench, names = Bench(samples, samples / f"mutant-{first}"), list(TARGETS)
+    for seed in range(first, stop):
+        name, bench.jitted = names[seed % len(names)], seed % JITTED_ONE_IN == 0
+        print(json.dumps({"seed": seed, "target": name}), flush=True)
+        bench.clear()
+        faulthandler.dump_traceback_later(SECONDS, exit=True, file=sys.__stderr__)
+        outcome, details = "ran", ""
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+            if not bench.jitted:
+                stack.enter_context(mock.patch.object(session, "Executable", in_numpy))
+            try:
+                TARGETS[name](bench, random.Random(seed))
+            except sparsejit.Error:
+                outcome = "refused"
+            except Exception:
+                outcome, details = "failed", traceback.format_exc(-4)
+        print(json.dumps({"outcome": outcome, "details": details}), flush=True)
+    faulthandler.cancel_dump_traceback_later()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
