@@ -20,6 +20,7 @@ LARGEST_BATCH: Choice = ("", "largest batch")  # for a model that takes only so 
 
 _LONGEST_ROW = 4
 _WIDTH = 6
+_MOST_CHOSEN_CELLS = 1 << 16  # in one row, along the axes that are not declared
 _ID_RANGE = 50  # where nothing says more
 _STRANGERS = (
     b"never-seen",
@@ -30,6 +31,10 @@ _STRANGERS = (
 )
 # The fewest and the most entries in a row.
 _ROW_LENGTHS = ((0, _LONGEST_ROW), (1, _LONGEST_ROW), (0, 1), (1, 1), (2, 2))
+
+
+class TooWide(Exception):
+    """A plan's widths would make an input far larger than its declared shape does."""
 
 
 class Draw:
@@ -134,6 +139,9 @@ class Draw:
             self._length(name, axis, labels.get(axis)) if dim is None else dim
             for axis, dim in enumerate(declared)
         ]
+        chosen = [size for size, dim in zip(shape[1:], declared[1:], strict=True) if dim is None]
+        if math.prod(chosen) > max(_MOST_CHOSEN_CELLS, _WIDTH ** len(chosen)):
+            raise TooWide
         limits.check_allocation(shape, 8)
         return self._elements(name, self._hints[name], spec.dtype, tuple(shape))
 

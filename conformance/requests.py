@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.request_drawing import LARGEST_BATCH, Choice, Draw, Plan
+from conformance.request_drawing import LARGEST_BATCH, Choice, Draw, Plan, TooWide
 from conformance.request_hints import Hints, input_hints
 from conformance.running import lower_for
 from conformance.witness import Evaluation, Witness, drawn_at_random, inner_nodes, upstream
@@ -121,7 +121,10 @@ class _Search:
         )
 
     def _changed(self, trial: _Trial, change: Plan) -> _Trial:
-        return self.attempt({**trial.plan, **change}, trial.batch, trial.seed)
+        try:
+            return self.attempt({**trial.plan, **change}, trial.batch, trial.seed)
+        except TooWide:
+            return replace(trial, progress=-2)  # worse than any request that was drawn
 
     def accepted(self, trial: _Trial) -> _Trial:
         random = np.random.default_rng(trial.seed)

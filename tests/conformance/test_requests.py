@@ -109,3 +109,13 @@ def test_axes_with_one_label_change_together():
     )
     [request] = example_requests(OnnxFrontEnd(model), batch_sizes=[5])
     assert request["a"].shape == request["b"].shape == (5, 3)
+
+
+def test_trying_widths_never_makes_a_vast_input():
+    model = onnx_model(
+        """m (float[N, C, H, W] x) => (float[N, 1, H, W] y) <float[1, 3, 1, 1] w = {1, 2, 3}> {
+            y = Conv(x, w)
+        }"""
+    )
+    [request] = example_requests(OnnxFrontEnd(model), batch_sizes=[37])
+    assert request["x"].shape == (37, 3, 6, 6)
