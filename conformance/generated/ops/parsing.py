@@ -73,7 +73,7 @@ def _sequences(d: Draw) -> Call:
 
 def _csv(d: Draw) -> Call:
     rows = [b"1,2.5,a", b'-7,,"b,""c"""', b'"3",1e3,', d.mostly(b"0,NA,NA", b",1,a", b"1,2")]
-    defaults = [tf.zeros([0], tf.int32), [0.5], ["none"]]
+    defaults = [np.zeros(0, np.int32), [0.5], ["none"]]
     return through(
         lambda x: tf.io.decode_csv(x, defaults, na_value="NA"), d.among([d.size()], rows)
     )
