@@ -99,7 +99,7 @@ def _large_table(tf: Any, scratch: Path) -> str:
     )
     job = _job(Subject("", path, lambda batch: {"ids": np.arange(batch) * 997}), scratch)
     peak = _launch(_OURS, job)[1][0] * 1024
-    return f"A 2 GiB table: peak memory to the first answer is {peak / (rows * width * 4):.2f}x its size."
+    return f"A 2 GiB table takes {peak / (rows * width * 4):.2f}x its size, up to the first answer."
 
 
 def run(scratch: Path, recordings: Sequence[Path], only: str) -> None:

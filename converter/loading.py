@@ -23,14 +23,14 @@ class StoredModule:
                 raise ModelError(
                     f"there is no output '{name}': the outputs are {list(module.outputs)}"
                 )
-        self.inputs = module.inputs
+        self.inputs, self.signature_name = module.inputs, module.signature
         self.outputs = {name: module.outputs[name] for name in outputs or module.outputs}
         values = dict(zip(ir.part_names(module.outputs), module.graph.outputs, strict=True))
         wanted = [values[name] for name in ir.part_names(self.outputs)]
         self._graph = Graph(module.graph.inputs, module.graph.nodes, wanted)
 
     def lower(self, known: Known) -> Module:
-        return Module(self._graph, self.inputs, self.outputs)
+        return Module(self._graph, self.inputs, self.outputs, self.signature_name)
 
 
 def read_model(
@@ -49,24 +49,27 @@ def read_model(
     if kind == ".sjit":
         from converter.sjit import read_sjit
 
-        _refuse_signature(path, signature)
         module = read_sjit(path)
+        _check_signature(path, signature, module.signature)
         adopt_custom_nodes(module.graph, custom)
         return StoredModule(module, outputs)
     if kind == ".onnx":
         from converter.onnx.importer import OnnxFrontEnd
 
-        _refuse_signature(path, signature)
-        return OnnxFrontEnd(path, outputs, custom=custom)
+        front_end = OnnxFrontEnd(path, outputs, custom=custom)
+        _check_signature(path, signature, front_end.signature_name)
+        return front_end
     from converter.tf import files
     from converter.tf.importer import TfFrontEnd
 
     return TfFrontEnd(files.read_model(path), signature, outputs, bind=bind, custom=custom)
 
 
-def _refuse_signature(path: Path, signature: str | None) -> None:
-    if signature not in (None, "serving_default"):
-        raise ModelError(f"{path} holds one graph and no named signatures: leave '{signature}' out")
+def _check_signature(path: Path, wanted: str | None, held: str | None) -> None:
+    """A converted model is one signature, and takes the requests that name it."""
+    if wanted not in (None, held or "serving_default"):
+        holds = f"only the signature '{held}'" if held else "one graph and no named signatures"
+        raise ModelError(f"{path} holds {holds}, so there is no '{wanted}'")
 
 
 def write_model(module: Module, path: PathLike) -> None:

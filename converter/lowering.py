@@ -1,4 +1,4 @@
-"""What the front ends share: calling a lowering, and gathering everything that cannot be lowered."""
+"""What the front ends share: calling a lowering, and gathering all that cannot be lowered."""
 
 from __future__ import annotations
 

@@ -134,7 +134,7 @@ def _json_string(item: Any) -> Any:
 
 def flat_parts(named: Mapping[str, Any]) -> dict[str, Any]:
     """With each sparse `x` as `x/indices`, `x/values` and `x/dense_shape`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in named.items():
         if hasattr(value, "dense_shape"):
             flat |= {f"{name}/{part}": getattr(value, part) for part in SPARSE_PARTS}

@@ -214,7 +214,9 @@ def _elements(value: Value) -> Array | None:
         return None
     if value.constant is not None:
         return value.constant.astype(object)
-    return value.partial if value.partial is not None else np.full(value.shape, None)  # type: ignore[type-var]
+    return (
+        np.empty([d or 0 for d in value.dims], object) if value.partial is None else value.partial
+    )
 
 
 _current: contextvars.ContextVar[Builder] = contextvars.ContextVar("builder")

@@ -103,7 +103,7 @@ def subscript(x: Value, key: Any) -> Value:
     """NumPy's basic indexing. Integers and slice bounds may be scalar Values; steps may not."""
     items = list(key) if isinstance(key, tuple) else [key]
     ellipsis = next((i for i, item in enumerate(items) if item is ...), len(items))
-    # Axes before the ellipsis count from the front and the rest from the back, so no rank is needed.
+    # Axes after the ellipsis count from the back, so the rank is not needed.
     for side, direction in ((items[:ellipsis], 1), (items[:ellipsis:-1], -1)):
         axis = 0 if direction > 0 else -1
         for item in side:

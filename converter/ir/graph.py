@@ -227,3 +227,4 @@ class Module:
     graph: Graph
     inputs: dict[str, Spec]
     outputs: dict[str, Spec]
+    signature: str | None = None  # the one that it was converted from

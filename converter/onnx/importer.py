@@ -54,6 +54,7 @@ class OnnxFrontEnd:
                 raise ModelError(f"the model has no tensor named {name!r}")
         used = {*names, *(name for node in self._nodes for name in node.uses())}
         self._flat = {k: v for k, v in self._input_specs().items() if outputs is None or k in used}
+        self.signature_name = interface.signature(self.model.metadata.get(interface.METADATA_KEY))
         self.inputs = self._restored(self._flat, "inputs")
         self._declared = {k: _spec(k, graph.types[k]) if k in graph.types else None for k in names}
         typed = {k: spec for k, spec in self._declared.items() if spec is not None}
@@ -83,7 +84,8 @@ class OnnxFrontEnd:
                 builder.source = Source(name, "output")
                 outputs[name], output_parts = _output(name, self._declared[name], result)
                 flat += output_parts
-        return Module(builder.finish(flat), self.inputs, self._restored(outputs, "outputs"))
+        named = self._restored(outputs, "outputs")
+        return Module(builder.finish(flat), self.inputs, named, self.signature_name)
 
     def _restored(self, specs: dict[str, Spec], role: str) -> dict[str, Spec]:
         return interface.restore(specs, self.model.metadata.get(interface.METADATA_KEY), role)

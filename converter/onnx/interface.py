@@ -24,15 +24,25 @@ def describe(module: Module) -> str:
             if spec.sparse or spec.aliases
         }
 
-    return json.dumps({"inputs": entries(module.inputs), "outputs": entries(module.outputs)})
+    specs = {"inputs": entries(module.inputs), "outputs": entries(module.outputs)}
+    return json.dumps({"signature": module.signature, **specs})
+
+
+def _read(description: str | None, key: str, kind: Any) -> Any:
+    try:
+        return None if description is None else field(json.loads(description), key, kind)
+    except (ValueError, RecursionError):
+        raise ModelError(f"the metadata '{METADATA_KEY}' is not valid JSON") from None
+
+
+def signature(description: str | None) -> str | None:
+    name: str | None = _read(description, "signature", str | None)
+    return name
 
 
 def restore(flat: Mapping[str, Spec], description: str | None, role: str) -> dict[str, Spec]:
     """The "inputs" or "outputs" as described, as far as that fits. Their parts keep their order."""
-    try:
-        entries = {} if description is None else field(json.loads(description), role, dict)
-    except (ValueError, RecursionError):
-        raise ModelError(f"the metadata '{METADATA_KEY}' is not valid JSON") from None
+    entries = _read(description, role, dict) or {}
     names, specs, place = list(flat), {}, 0
     while place < len(names):
         name, spec = names[place], flat[names[place]]

@@ -155,14 +155,12 @@ class Views(dict[Value, View]):
 
     def _after_gather_nd(self, result: Value, x: Value, indices: Value, **attrs: Any) -> None:
         picks = self.get(indices)
-        if (
-            picks
-            and picks.cells_of is not None
-            and made_by(indices, "nonzero")
-            and not attrs["batch_dims"]
+        if not picks or picks.cells_of is None or attrs["batch_dims"]:
+            return
+        if made_by(indices, "nonzero") and self.symbols.dims(x) == self.symbols.dims(
+            picks.cells_of
         ):
-            if self.symbols.dims(x) == self.symbols.dims(picks.cells_of):
-                self[result] = View(picks.step, ir.flatten(x))
+            self[result] = View(picks.step, ir.flatten(x))
 
     def _after_sparse_reshape(self, *values: Value) -> None:
         new_indices, _, indices, shape, new_shape = values

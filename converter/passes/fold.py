@@ -1,4 +1,4 @@
-"""Folding constants, computing each size from its origin, and dropping nodes that change nothing."""
+"""Folding constants, computing each size from its origin, and dropping idle nodes."""
 
 import functools
 from collections.abc import Sequence

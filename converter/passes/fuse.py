@@ -49,7 +49,7 @@ class _Fuser:
     # What is known of filled rows
 
     def _filled_rows(self, x: Value) -> Filled | None:
-        """If x is the column of rows of filled entries: sorted, and each row there at least once."""
+        """If x is the column of rows of filled entries: sorted, and with every row in it."""
         view = self.views.get(x)
         if view and isinstance(view.step, Filled) and view.added is None and x.shape == (None,):
             return view.step
@@ -245,10 +245,9 @@ class _Fuser:
             return result
         table, ids, rows, *extras = bag.table, *bag.entries.values()
         flags = {"weighted": bag.weights is not None, "masked": bag.keep is not None}
-        result = ir.embedding_bag(
+        return ir.embedding_bag(
             table, ids, rows, bag.count, *extras, combiner=bag.combiner, **flags
         )
-        return result
 
     def _default_row(self, bag: _Bag, filled: Filled) -> Value | None:
         """What the bag makes of an added entry, if that is sure to be valid."""

@@ -40,7 +40,7 @@ def merge_partitions(graph: Graph) -> Graph:
 def _stitched_lookup(
     base: Value, indices: Value, updates: Value
 ) -> tuple[list[Value], Value, Value] | None:
-    """The tables, each entry's partition and its id there, if that is all that this scatter does."""
+    """The tables, and each entry's partition and id, if that is all that this scatter does."""
     column, data = made_by(indices, "expand_dims"), made_by(updates, "concat")
     places = made_by(column.inputs[0], "concat") if column else None
     if not places or not data or data.attrs["axis"] or len(places.inputs) != len(data.inputs):

@@ -84,13 +84,10 @@ class Symbols:
         if node.op == "sparse_reshape":
             return self._resolved(self.tokens(node.inputs[1]), self.tokens(node.inputs[2]))
         if node.op == "parse_records" and first is not None and first.shape == (None,):
-            if self._feature_of(result)[0].layout == "sparse":
-                rest = [Symbol(result, i, False) for i in range(1, result.static_dim(0))]
-                return (
-                    _array([self.length(first), *rest])
-                    if self._feature_of(result)[1] == 2
-                    else None
-                )
+            feature, part = self._feature_of(result)
+            rest = [Symbol(result, i, False) for i in range(1, result.dim(0) or 0)]
+            is_shape = feature.layout == "sparse" and part == 2
+            return _array([self.length(first), *rest]) if is_shape else None
         if first is None or len(node.outputs) != 1:
             return None
         if node.op == "shape":

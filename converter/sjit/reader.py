@@ -49,7 +49,8 @@ class _Decoder:
 
     def module(self, index: Any) -> Module:
         inputs, outputs = (self._specs(field(index, key, list)) for key in ("inputs", "outputs"))
-        return Module(self._graph(field(index, "graph", dict), 0), inputs, outputs)
+        graph = self._graph(field(index, "graph", dict), 0)
+        return Module(graph, inputs, outputs, field(index, "signature", str | None))
 
     def _tensor(self, entry: Any, key: str) -> ir.Array:
         return _item("tensor", self._tensors, field(entry, key, int))

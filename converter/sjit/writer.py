@@ -43,6 +43,7 @@ class _Encoder:
         return {
             "inputs": [self._spec(name, spec) for name, spec in module.inputs.items()],
             "outputs": [self._spec(name, spec) for name, spec in module.outputs.items()],
+            "signature": module.signature,
             "graph": self._graph(module.graph),
             "constants": [
                 {"tensor": self._tensor(value.static()), "weight_name": value.weight_name}

@@ -73,7 +73,8 @@ class TfFrontEnd:
             results.append(result)
         if refused := Refused.among(results):
             raise refused.error(open_inputs)
-        return Module(builder.finish(results), self.inputs, _refined(self.outputs, results))
+        outputs = _refined(self.outputs, results)
+        return Module(builder.finish(results), self.inputs, outputs, self.signature_name)
 
     def _load(self) -> Refused | None:
         """What fails here is kept with its resource, and matters only if that is used."""

@@ -53,18 +53,20 @@ class Batch:
 
     def tensors(self, trace: Trace, values: Sequence[Value]) -> list[Tensor]:
         lengths = lax.convert_element_type(self.lengths, np.int64)
-        known: dict[int | Padded, Extent] = {}
+        known: dict[Padded, Extent] = {}
 
         def extent(size: int | Padded) -> Extent:
-            if isinstance(size, Padded) and size not in known:
+            if not isinstance(size, Padded):
+                return size
+            if size not in known:
                 known[size] = trace.unknown(lengths[size.place], 0, size.capacity)
-            return known.get(size, size)  # type: ignore[return-value]
+            return known[size]
 
         tensors = []
         for value, form, data in zip(values, self.forms, self.data, strict=True):
             if form.elements is not None:
                 elements = np.array([extent(size) for size in form.elements], object)
-                tensors.append(trace.tracked(elements.reshape(form.dims), value.dtype))  # type: ignore[arg-type]
+                tensors.append(trace.tracked(elements.reshape(form.dims), value.dtype))
             else:
                 convert = lax.bitcast_convert_type if form.halved else lax.convert_element_type
                 tensors.append(trace.tensor(convert(data, value.dtype), [*map(extent, form.dims)]))
@@ -91,7 +93,8 @@ class Batcher:
             lengths.append(size)
             return Padded(len(lengths) - 1, self._capacities[key])
 
-        data, forms = [], []
+        data: list[Any] = []
+        forms = []
         for i, (value, x) in enumerate(zip(self._values, arrays, strict=True)):
             if i in self._shape_like and not is_traced(x) and x.size <= 16:
                 elements = tuple(
@@ -115,5 +118,5 @@ class Batcher:
 
 def _padded(x: ir.Array, dims: Sequence[int | Padded], halved: bool) -> ir.Array:
     room = np.zeros([dim.capacity if isinstance(dim, Padded) else dim for dim in dims], x.dtype)
-    room[(*map(slice, x.shape), ...)] = x
+    room[tuple(map(slice, x.shape))] = x
     return room[..., None].view(np.uint32) if halved else room

@@ -24,7 +24,7 @@ _WORST_GUESS = 8  # times the need
 
 
 def round_up(size: int) -> int:
-    """To a power of two; past 512, where padding costs more than compiling, also to 1.5 times one."""
+    """To a power of two. Past 512, where padding costs more, also to 1.5 times one."""
     power = 1 << max(size - 1, 0).bit_length()
     return power * 3 // 4 if _LAST_DOUBLING < size <= power * 3 // 4 else power
 
@@ -143,7 +143,7 @@ class Buckets:
         self._first_inner = inner
         self._has_lists |= any(sizes[i] > max(batch, 1) + 1 for i in self._places("entries"))
         plan = BucketPlan(self, sizes, batch, bucket, load, lean)
-        for i in self._places("leading", "entries", *(["inner"] if self._inner_varies else [])):
+        for i in self._places("leading", "entries") + self._places("inner") * self._inner_varies:
             capacity = plan.capacity(i, sizes[i], self.roles[i] != "inner", sparing=False)
             lists = self._has_lists and self.roles[i] == "entries"
             plan.capacities[i] = max(capacity, _FEWEST_ENTRIES) if lists else capacity

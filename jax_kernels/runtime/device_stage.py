@@ -167,7 +167,7 @@ class DeviceStage:
             # Lengths after the first overflow come from cut data, so only modest ones are believed.
             if site == report.site or 0 <= length <= _OUTSIZED_LENGTH:
                 # A loop stops at its first overflow, so its true need may be far greater.
-                grows = site[0].op == "while" and length > program.plan.capacities[site]  # type: ignore[index]
+                grows = site[0].op == "while" and length > program.plan.capacities[site]
                 lengths[site] = max(lengths.get(site, 0), length * (4 if grows else 1))
         needed, had = lengths[report.site], program.plan.capacities[report.site]
         try:

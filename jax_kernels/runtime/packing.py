@@ -70,4 +70,4 @@ class Layout:
 
 
 def poison_of(dtype: np.dtype) -> Any:
-    return np.nan if is_float(dtype) else True if dtype == bool else np.iinfo(dtype).max - 2
+    return np.nan if is_float(dtype) else True if dtype.kind == "b" else np.iinfo(dtype).max - 2

@@ -1,6 +1,6 @@
 """Cutting a graph into stages that alternate between the host and a jitted program.
 
-Strings stay on the host, and so does the light arithmetic that feeds them, which saves a round trip.
+Strings stay on the host, with the light arithmetic that feeds them, which saves a round trip.
 A typical model is one host stage and one program, with a second host stage for string outputs.
 """
 

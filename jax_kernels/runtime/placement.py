@@ -1,4 +1,4 @@
-"""Where a model's arrays live: the weights on their device once, and requests on their way there."""
+"""Where a model's arrays live: its weights, on their device once, and its requests."""
 
 import contextlib
 import functools
@@ -23,7 +23,7 @@ _INSTALL = {"gpu": "pip install 'sparsejit[cuda]'", "tpu": "pip install 'sparsej
 def find_device(device: Any) -> Any:
     """The jax.Device or Mesh that is meant. There is no fall-back to another kind."""
     if device is None:
-        device = jax.config.jax_default_device or jax.default_backend()
+        device = jax.config.values["jax_default_device"] or jax.default_backend()
     if device == "cpu" and (inline := _inline_cpu()) is not None:
         return inline
     if isinstance(device, jax.Device | jax.sharding.Mesh):
@@ -52,7 +52,8 @@ def _inline_cpu() -> Any:
         from jaxlib.xla_client import make_cpu_client
 
         jax.devices("cpu")  # so that JAX has registered its handlers
-        return make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
+        client: Any = make_cpu_client(asynchronous=False, num_devices=1)
+        return client.devices()[0]
     except (ImportError, TypeError, RuntimeError):
         return None
 

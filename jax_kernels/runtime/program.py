@@ -180,7 +180,7 @@ class Program:
         return Outcome(self, self._run(self._inputs.pack(shipped, self.options.poison)))
 
     def offer(self, inputs: list[Array]) -> "list[Array] | Outcome | None":
-        """The quick way: the outputs, an Outcome if a report is not clear, None if it does not fit."""
+        """The quick way: the outputs, an Outcome if a report is set, None if it does not fit."""
         buffers = self._packer(inputs, self._seed())
         if buffers is None:
             return None
@@ -222,5 +222,5 @@ class Outcome:
         layout, status, outputs = self.program._outputs, self._status, []
         for index, words in enumerate(self.program._lengths, 1):
             valid = [slice(None if word < 0 else status[word]) for word in words]
-            outputs.append(layout.view(self._buffers, index)[(*valid, ...)].copy())
+            outputs.append(np.array(layout.view(self._buffers, index)[tuple(valid)], order="C"))
         return outputs

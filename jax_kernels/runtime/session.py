@@ -1,5 +1,6 @@
 """A model at run time: named inputs in, named outputs out."""
 
+import dataclasses
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
@@ -100,6 +101,4 @@ class Session:
         """The optimised graph, with its weights under their names."""
         if self._module is None:
             raise ModelError(f"this model has no single graph: {self._why_deferred}")
-        return Module(
-            passes.optimize(self._module.graph), self._module.inputs, self._module.outputs
-        )
+        return dataclasses.replace(self._module, graph=passes.optimize(self._module.graph))

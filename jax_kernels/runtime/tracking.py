@@ -1,4 +1,4 @@
-"""Following small integer tensors element by element, so that rules see through shape arithmetic."""
+"""Following small integer tensors by element, so that rules see through shape arithmetic."""
 
 import functools
 import math

@@ -1,5 +1,6 @@
 """A model as a pure function of its weights, for the caller's own jit, grad and vmap."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from converter.ir.interpreter import Interpreter, located
 from converter.passes.rewriting import rewrite
 from jax_kernels import native
 from jax_kernels.calling import is_traced
+from jax_kernels.padded.operands import widest_int
 from jax_kernels.padded.status import Code
 from jax_kernels.reporting import report
 from jax_kernels.runtime.batches import Batch, Batcher
@@ -55,7 +57,7 @@ def with_weights(module: Module, params: Mapping[str, Any]) -> Module:
             return value
         return ir.weight(np.array(as_array(name, params[name], value.type)), name)
 
-    return Module(rewrite(module.graph, replace=replace), module.inputs, module.outputs)
+    return dataclasses.replace(module, graph=rewrite(module.graph, replace=replace))
 
 
 class _ExamplePlan:
@@ -111,7 +113,7 @@ class JaxFunction:
         forward = jax.jit(functools.partial(self._trace, wide=False))
         narrow = jax.custom_vjp(forward)
         narrow.defvjp(lambda *inputs: (forward(*inputs), inputs), jax.jit(self._pull_back))
-        self._jitted = {False: narrow, True: jax.jit(functools.partial(self._trace, wide=True))}
+        self._narrow, self._wide = narrow, jax.jit(functools.partial(self._trace, wide=True))
 
     def prepare(self, inputs: Mapping[str, Any]) -> Batch:
         """Run the host stage and pad, so that batches of one size share one compilation."""
@@ -126,8 +128,8 @@ class JaxFunction:
         batch = (
             inputs if isinstance(inputs, Batch) else self._batch(self._read(inputs, {}), pad=False)
         )
-        wide = jax.config.jax_enable_x64
-        outputs, failed, words = self._jitted[wide](dict(params), batch)
+        wide = widest_int() == np.int64
+        outputs, failed, words = (self._wide if wide else self._narrow)(dict(params), batch)
         if is_traced(failed):
             report(
                 jnp.stack([failed * int(Code.REJECTED), *[failed * 0] * 3]),
@@ -153,14 +155,12 @@ class JaxFunction:
         return self._batcher(staged, size, pad)
 
     def _measure(self, example: Sequence[Array]) -> None:
-        """Run the example with its shapes as data, as a caller's jit would, until all of it fits."""
+        """Run the example with its shapes as data, as a caller's jit would, until it fits."""
         batch = Batcher(self._graph.inputs, ())(
             self._run_host(example), self._plan.batch, pad=False
         )
         for _ in range(_MOST_ATTEMPTS):
-            outputs, failed, words = jax.jit(lambda p, b: self._trace(p, b, False))(
-                self.params, batch
-            )
+            words = jax.jit(functools.partial(self._trace, wide=False))(self.params, batch)[2]
             found = list(
                 zip(
                     self._reports[batch.forms, batch.size, False], map(_joined, words), strict=False
@@ -179,15 +179,11 @@ class JaxFunction:
         raise ModelError("the sizes in this model do not settle on any capacity")
 
     def _trace(self, params: Mapping[str, Any], batch: Batch, wide: bool) -> Any:
-        """Nothing that crosses this function's boundary is 64-bit, unless the caller's program is."""
+        """Nothing 64-bit crosses this function's boundary, unless the caller is `wide`."""
         graph, self._plan.batch = self._graph, max(batch.size, 1)
         with tracing(self._kernels):
             stored = {
-                x: Tensor(
-                    x.dtype,
-                    x.dims,
-                    as_traced(x.weight_name, params[x.weight_name], x.type).astype(x.dtype),
-                )  # type: ignore[arg-type]
+                x: _weight(x, as_traced(x.weight_name, params[x.weight_name], x.type))
                 for x in graph.stored_values()
                 if x.weight_name is not None
             }
@@ -202,9 +198,7 @@ class JaxFunction:
                 raise UnsupportedOpError({source.op: [source.name]}, {source.op: reason}) from None
             outputs = [_returned(trace, x, wide) for x in results]
             self._reports[batch.forms, batch.size, wide] = trace.reports
-            failed = functools.reduce(
-                jnp.logical_or, [r.words[0] != 0 for r in trace.reports], False
-            )
+            failed = jnp.array([r.words[0] != 0 for r in trace.reports], bool).any()
             spoil = jnp.where(failed, np.nan, 1)
             outputs = [x * spoil.astype(x.dtype) if ir.is_float(x.dtype) else x for x in outputs]
             lengths = jnp.array(
@@ -220,7 +214,7 @@ class JaxFunction:
 
     def _pull_back(self, inputs: Any, cotangents: Any) -> Any:
         with tracing(self._kernels):
-            _, pull_back = jax.vjp(lambda *inputs: self._trace(*inputs, wide=False)[0], *inputs)
+            _, pull_back = jax.vjp(lambda p, batch: self._trace(p, batch, False)[0], *inputs)
             return pull_back(cotangents[0])
 
     def _error(self, reports: Sequence[Report], words: Sequence[Any]) -> Exception:
@@ -238,6 +232,10 @@ class JaxFunction:
 def _joined(halves: Any) -> list[int]:
     words: list[int] = np.array(halves).view(np.int64).ravel().tolist()
     return words
+
+
+def _weight(value: Value, data: Any) -> Tensor:
+    return Tensor(value.dtype, data.shape, data.astype(value.dtype))
 
 
 def _no_seed() -> Any:

@@ -74,8 +74,7 @@ def run(
         sink = Sink(out, format, stack)
         if not sink.is_shown:
             progress.show()
-        # A converted model is one signature, and should take the requests that its source took.
-        if document and model.suffix.lower() not in (".sjit", ".onnx"):
+        if document:
             signature = signature or document.signature
         loaded = sparsejit.load(model, signature, names, device)
         if document:

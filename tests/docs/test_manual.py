@@ -28,7 +28,13 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{name}.md" for name in ("getting-started", "python-api", "devices", "adding-an-op"))],
+    [
+        "README.md",
+        *(
+            f"docs/{name}.md"
+            for name in ("getting-started", "python-api", "devices", "adding-an-op")
+        ),
+    ],
 )
 def test_python_examples_run(page, folder, monkeypatch):
     monkeypatch.chdir(folder)
@@ -41,7 +47,9 @@ def test_python_examples_run(page, folder, monkeypatch):
 def test_the_first_commands_run(folder, monkeypatch):
     monkeypatch.chdir(folder)
     lines = "".join(blocks("docs/getting-started.md", "sh")).splitlines()
-    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("sparsejit ")]
+    commands = [
+        shlex.split(line, comments=True)[1:] for line in lines if line.startswith("sparsejit ")
+    ]
     assert len(commands) == 4
     for command in commands:
         with pytest.raises(SystemExit) as exit:

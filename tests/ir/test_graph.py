@@ -80,7 +80,7 @@ def test_weights_fold_only_once_frozen():
 def test_inline_flattens_a_guarded_check():
     def model(n):
         small = n < 3
-        ir.branch(n < 5, lambda: [], lambda: ir.check(small, n, message="{0} is large"))
+        ir.branch(n < 5, list, lambda: ir.check(small, n, message="{0} is large"))
         return n
 
     graph = build(model, i64())

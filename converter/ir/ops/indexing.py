@@ -4,6 +4,7 @@
 and the rest are errors; "zero" in a gather; "skip" in a scatter.
 """
 
+import contextlib
 import math
 from typing import Any, Literal
 
@@ -52,7 +53,8 @@ def _lookup(x: Array, indices: Array, batch_dims: int, out_of_range: str) -> Arr
     if not x.size:
         return np.full(outer + rest, _zero(x.dtype))
     grid = np.indices(outer, sparse=True)[:batch_dims] if batch_dims else ()
-    found = x[(*grid, *(safe[..., i] for i in range(depth)), ...)]
+    key: Any = (*grid, *(safe[..., i] for i in range(depth)), ...)
+    found: Array = x[key]
     if not depth:
         found = np.broadcast_to(found, outer + rest)
     if bad is None:
@@ -87,15 +89,13 @@ def gather(
 @gather.evaluator
 def _(x: Array, indices: Array, *, axis: int, batch_dims: int, out_of_range: str) -> Array:
     axis = axis_of(x, axis)
-    if x.size and indices.size and not batch_dims:
-        # The common case, kept quick for the host stage: `take` itself finds indices too large.
-        if out_of_range == "wrap" or indices.min() >= 0:
-            if indices.size > x.shape[axis]:
-                limits.check_allocation([x.size // x.shape[axis], indices.size], x.itemsize)
-            try:
-                return np.asarray(x.take(indices.astype(INT64, copy=False), axis), x.dtype)
-            except IndexError:
-                pass
+    # The common case, kept quick for the host stage: `take` itself finds indices too large.
+    plain = x.size and indices.size and not batch_dims
+    if plain and (out_of_range == "wrap" or indices.min() >= 0):
+        if indices.size > x.shape[axis]:
+            limits.check_allocation([x.size // x.shape[axis], indices.size], x.itemsize)
+        with contextlib.suppress(IndexError):
+            return np.asarray(x.take(indices.astype(INT64, copy=False), axis), x.dtype)
     if out_of_range == "error" and 0 in x.shape[:axis] + x.shape[axis + 1 :]:
         out_of_range = "zero"
     found = _lookup(np.moveaxis(x, axis, batch_dims), indices[..., None], batch_dims, out_of_range)
@@ -141,7 +141,7 @@ def _(x: Array, indices: Array, *, axis: int, out_of_range: str) -> Array:
     safe, bad = resolve_indices(indices, x.shape[axis], out_of_range)
     if not x.size:
         return np.full(indices.shape, _zero(x.dtype))
-    grid = list(np.indices(indices.shape, sparse=True))
+    grid: list[Array] = list(np.indices(indices.shape, sparse=True))
     grid[axis] = safe
     return x[tuple(grid)] if bad is None else np.where(bad, _zero(x.dtype), x[tuple(grid)])
 

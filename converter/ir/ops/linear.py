@@ -86,8 +86,10 @@ def _counts(
     if any(width < 0 for pair in padding for width in pair):
         raise ModelError("padding must not be negative")
     return tuple(
-        None if dim is None or size is None else max(window_count(dim, size, *rest), 0)
-        for dim, size, *rest in zip(dims, window, strides, dilations, padding, strict=True)
+        None if dim is None or size is None else max(window_count(dim, size, step, gap, pads), 0)
+        for dim, size, step, gap, pads in zip(
+            dims, window, strides, dilations, padding, strict=True
+        )
     )
 
 

@@ -272,7 +272,7 @@ def _(x: Array, fill: Array, widths: Array) -> Array:
     limits.check_allocation(dims, x.itemsize)
     result = np.empty(dims, x.dtype)
     result[...] = fill
-    result[(*(slice(before, before + dim) for dim, (before, _) in rows), ...)] = x
+    result[tuple(slice(before, before + dim) for dim, (before, _) in rows)] = x[()]
     return result
 
 

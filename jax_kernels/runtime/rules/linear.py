@@ -26,23 +26,21 @@ def matmul(trace: Trace, a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b
     if min(a.rank, b.rank) < 2:
         raise InputError(f"cannot multiply shapes {a} and {b}")
     pair = [a, b]
-    if min(a.rank, b.rank) == 2:
-        batch = list(max(a.dims[:-2], b.dims[:-2], key=len))
-    else:
+    batch = list(a.dims[:-2] or b.dims[:-2])
+    if min(a.rank, b.rank) > 2:
         pair = [with_rank(x, max(a.rank, b.rank)) for x in pair]
         batch = [align(trace, pair, [(0, i), (1, i)])[0] for i in range(pair[0].rank - 2)]
-    inner = pair[0].rank - (2 if transpose_a else 1), pair[1].rank - (1 if transpose_b else 2)
-    sides = list(zip(pair, inner, strict=True))
-    length = trace.unify(*(x.dims[axis] for x, axis in sides), what="cannot multiply matrices")  # type: ignore[call-arg]
-    depth = min(x.capacities[axis] for x, axis in sides) if isinstance(length, Size) else length
-    left, right = (
-        trace.masked(
-            Tensor(x.dtype, replaced(x.dims, axis, length), resized_axis(x.data, axis, depth)),
-            0,
-            [axis],
-        )
-        for x, axis in sides
+    i, j = pair[0].rank - (2 if transpose_a else 1), pair[1].rank - (1 if transpose_b else 2)
+    length = trace.unify(pair[0].dims[i], pair[1].dims[j], "cannot multiply matrices")
+    depth = (
+        min(pair[0].capacities[i], pair[1].capacities[j]) if isinstance(length, Size) else length
     )
+
+    def contracted(x: Tensor, axis: int) -> Any:
+        cut = Tensor(x.dtype, replaced(x.dims, axis, length), resized_axis(x.data, axis, depth))
+        return trace.masked(cut, 0, [axis])
+
+    left, right = contracted(pair[0], i), contracted(pair[1], j)
     left, right = left.mT if transpose_a else left, right.mT if transpose_b else right
     data = jnp.matmul(left, right, precision=_FULL, preferred_element_type=accumulator(a.dtype))
     trace.afford(data.shape, a.dtype)

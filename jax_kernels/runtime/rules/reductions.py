@@ -80,7 +80,7 @@ def top_k(trace: Trace, x: Tensor, k: Tensor, *, largest: bool) -> tuple[Tensor,
 
 
 def _order(trace: Trace, x: Tensor, axis: int, capacity: int, largest: bool) -> Any:
-    """The first `capacity` positions of a stable sort. Padding ties with the last and follows it."""
+    """The first `capacity` positions of a stable sort, with the padding last."""
     if ir.is_float(x.dtype):
         keys = lax.stop_gradient(widened(trace.masked(x, -np.inf if largest else np.nan, [axis])))
         keys = jnp.where(jnp.isnan(keys), np.nan, jnp.where(keys == 0, 0, keys))

@@ -96,7 +96,8 @@ def _sources(
     flat = lax.full(new_capacities, 0, np.int64)
     for axis, dim in enumerate(new):
         flat = flat * trace.facts.value(dim) + positions(new_capacities, axis)
-    source, stride = 0, 1
+    source: Any = 0
+    stride = 1
     for dim, capacity in zip(old[:0:-1], old_capacities[:0:-1], strict=True):
         length = jnp.maximum(trace.facts.value(dim), 1)
         source, flat = source + lax.rem(flat, length) * stride, lax.div(flat, length)

@@ -1,5 +1,7 @@
 """The COO ops, on the padded kernels."""
 
+from typing import Any
+
 from converter import ir
 from converter.errors import InputError
 from jax_kernels import padded
@@ -22,7 +24,7 @@ def _width(trace: Trace, indices: Tensor, *vectors: Tensor) -> int:
     return trace.exact(indices.dims[1])
 
 
-def _scalar_data(default: Tensor) -> object:
+def _scalar_data(default: Tensor) -> Any:
     if default.rank:
         raise InputError(f"the default must be a scalar, not of shape {default}")
     return default.data
@@ -73,7 +75,12 @@ def sparse_fill_empty_rows(
     count, data = entries(trace, _ENTRIES, indices, values)
     capacity = trace.allocate((num_rows, width), ir.INT64)[0]
     filled, filled_values, empty, moved_to, found, status = padded.fill_empty_rows(
-        *data, _scalar_data(default), capacity, trace.count(count), num_rows=trace.count(num_rows)
+        data[0],
+        data[1],
+        _scalar_data(default),
+        capacity,
+        trace.count(count),
+        num_rows=trace.count(num_rows),
     )
     trace.status(status)
     length = trace.unknown(found, 0, len(filled))
@@ -93,7 +100,8 @@ def sparse_to_dense(
     dims = trace.sizes(shape)
     count, data = entries(trace, _ENTRIES, indices, values)
     dense, status = padded.to_dense(
-        *data,
+        data[0],
+        data[1],
         _scalar_data(default),
         trace.allocate(dims, values.dtype),
         trace.count(count),
