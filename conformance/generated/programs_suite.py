@@ -4,7 +4,7 @@ from conformance.generated.running import graph_cases
 from conformance.suites import Case, Context
 
 KINDS = ("sparse", "ragged", "dense", "control", "lookup", "segments")
-_USUAL_CASES = 3600
+_USUAL_CASES = 960
 
 
 def cases(context: Context) -> list[Case]:

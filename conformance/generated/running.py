@@ -18,7 +18,7 @@ from conformance.suites import Case, Context
 from conformance.trials import Candidate, Trial
 from jax_kernels import native
 
-REQUESTS = 30  # for each graph, which shares the cost of compiling it
+REQUESTS = 40  # for each graph, which shares the cost of compiling it
 _SMALLER = (1, 2, 3)  # the sizes that shrinking tries
 
 

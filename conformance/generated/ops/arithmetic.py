@@ -34,7 +34,7 @@ def _alike(d: Draw, count: int, shape: list[int], kinds: str = "fiu") -> list[An
 
 def _bias_add(d: Draw) -> Call:
     shape, dtype = d.shape(2, 4), d.dtype()
-    first = d.op == "BiasAdd" and d.flag()
+    first = d.op == "BiasAdd" and len(shape) > 2 and d.flag()
     size = shape[1 if first else -1]
     bias = d.tensor([Size(d.mostly(size, size + 1))], dtype)
     return call(d.tensor(shape, dtype), bias, **({"data_format": "NCHW"} if first else {}))

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from conformance.generated.draws import Call, Draw, Table, call, scalar, through
+from conformance.generated.draws import Call, Draw, Size, Table, call, scalar, through
 from conformance.generated.graphs import dataflow_control, disguise, raw_op, stand_in, v1
 
 
@@ -133,7 +133,9 @@ CASES: Table = {
         lambda x: x + v1.placeholder_with_default(2.0, []), d.tensor(d.shape())
     ),
     "Print": lambda d: call(d.any_tensor(), [0], first_n=0),
-    "EnsureShape": lambda d: call(d.tensor([d.size(), d.size()], d.dtype()), shape=[None, 6]),
+    "EnsureShape": lambda d: call(
+        d.tensor([d.size(), Size(d.mostly(3, 2))], d.dtype()), shape=[None, 3]
+    ),
     "Assert NoOp ControlTrigger": _effect,
     "PartitionedCall StatefulPartitionedCall If StatelessIf Case StatelessCase Switch Merge": (
         _branches

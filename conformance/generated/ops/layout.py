@@ -43,7 +43,7 @@ def _reshape(d: Draw) -> Call:
 def _squeeze(d: Draw) -> Call:
     shape, axis = d.shape(1, 2), d.number(0, 1)
     shape.insert(axis, d.pick(1, Size(d.mostly(1, 2, 0))))
-    return call(d.tensor(shape, d.dtype()), squeeze_dims=[d.pick(axis, axis - len(shape))])
+    return call(d.tensor(shape, d.dtype()), axis=[d.pick(axis, axis - len(shape))])
 
 
 def _concat(d: Draw) -> Call:
@@ -108,7 +108,7 @@ def _strided_slice(d: Draw) -> Call:
 
 
 def _slice_update(d: Draw) -> Call:
-    x, shape = _shaped(d)
+    shape = d.shape(1)
     begin, end, step = d.integer(-3, 3), d.integer(-3, 9), d.pick(1, 2, -1)
     value = d.values([len(range(shape[0])[begin:end:step]), *shape[1:]], "int8")
     update = fed(value, [Size(len(value)), *shape[1:]], "float32")
@@ -201,7 +201,7 @@ def _diagonals(d: Draw) -> Call:
     elif "Set" in op:
         operands = [matrix, diagonal, *[band] * versioned]
     else:
-        sizes = d.pick([-1, -1], [scalar(rows), scalar(columns)])
+        sizes: list[Any] = d.pick([-1, -1], [scalar(rows), scalar(columns)])
         operands = [diagonal, *[band, *sizes, filler] * versioned]
     if op != d.op:
         return through(lambda *xs: stand_in(raw_op(op, *xs), d.op, xs, T=xs[0].dtype), *operands)

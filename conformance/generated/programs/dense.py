@@ -28,8 +28,8 @@ def _buckets(x: Any, count: Any) -> Any:
 
 
 def _sliced(x: Any, n: Any, d: Draw) -> Any:
-    bounds = [d.pick(None, None, 1, -1, 2, -3, n, -n, _rows(x) // 2) for _ in range(2)]
-    cut = slice(*bounds, d.pick(1, 1, 2, -1))
+    start, stop = (d.pick(None, None, 1, -1, 2, -3, n, -n, _rows(x) // 2) for _ in range(2))
+    cut = slice(start, stop, d.pick(1, 1, 2, -1))
     return x[cut] if d.flag() else x[:, cut]
 
 

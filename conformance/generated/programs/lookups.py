@@ -17,7 +17,7 @@ def _table(d: Draw, dtype: str) -> Any:
 
 def _ids(d: Draw, shape: list[int], dtype: str, negative: bool) -> Any:
     ids = d.ids(shape, _ROWS, dtype)
-    dropped = d.random.random(shape) < negative * d.one_of(0, 0.3, 0.3, 1)
+    dropped = d.random.random(shape) < negative * d.one_of(0, 0, 0, 0.3, 0.3, 1)
     return ids.holding(np.where(dropped, d.one_of(-1, -1, -5), ids.array))
 
 
