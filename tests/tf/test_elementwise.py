@@ -32,7 +32,7 @@ def test_unary_on_floats(dtype):
     def function(x):
         # In float64, TensorFlow's erf of infinity is NaN.
         errors = each("Erf Erfc", tf.clip_by_value(x, -1e9, 1e9))
-        return [*each(names, x), *errors, tf.math.digamma(abs(x) + 0.1), tf.nn.leaky_relu(x, 1.5)]
+        return [*each(names, x), *errors, tf.math.digamma(x), tf.nn.leaky_relu(x, 1.5)]
 
     assert_matches(function, (np.array(SPECIAL, dtype),), (np.zeros(0, dtype),))
 
