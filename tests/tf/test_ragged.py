@@ -69,6 +69,8 @@ def test_to_tensor():
             x.to_tensor([-1, -2], shape=[2, None, 4, 2]),
             x.values.to_tensor(7, shape=tf.stack([tf.size(outer, tf.int64), 2, -1])),
             by_ids.to_tensor(-1),
+            by_ids.with_values(x.values).to_tensor(-1),  # each level in another form
+            x.with_values(by_ids.values).to_tensor(-1),
             x.values.with_values(tf.as_string(values[:, 0])).to_tensor("none"),
         ]
 

@@ -61,21 +61,31 @@ def ragged_to_sparse(*operands: Value) -> coo.Coo:
 
 
 def _as_splits(kinds: Sequence[str], partitions: Sequence[Value], values: Value) -> list[Value]:
-    if set(kinds) == {"ROW_SPLITS"}:
-        levels = row_splits.checked_levels(partitions, values, exact=False)
-        for splits in levels:
-            require_equal(splits[0], 0, "row splits must begin with 0, not {0}")
-        return levels
-    if kinds[0] != "FIRST_DIM_SIZE" or set(kinds[1:]) != {"VALUE_ROWIDS"}:
+    """Each level is given by its row splits or by its items' row ids, whatever the others are."""
+    counted = kinds[0] == "FIRST_DIM_SIZE"
+    known = set(kinds[counted:]) <= {"ROW_SPLITS", "VALUE_ROWIDS"}
+    if not known or len(kinds) == counted or kinds[0] == "VALUE_ROWIDS":
         raise Unsupported(f"row partitions {list(kinds)}")
-    levels, rows = [], ir.int64(ir.scalar(partitions[0]))
-    for given in partitions[1:]:
-        ids = ir.int64(ir.with_rank(given, 1))
-        ir.require_sorted("row ids", ids)
-        coo.require_inside(ids, rows)
-        levels.append(row_splits.from_row_ids(ids, rows))
-        rows = ir.dim(ids, 0)
-    ir.require_same_length("row ids and values", partitions[-1], values)
+    levels: list[Value] = []
+    rows = ir.int64(ir.scalar(partitions[0])) if counted else None
+    for place in range(counted, len(kinds)):
+        given = ir.int64(ir.with_rank(partitions[place], 1))
+        if place + 1 == len(kinds):
+            items = ir.dim(values, 0)
+        elif kinds[place + 1] == "ROW_SPLITS":
+            items = row_splits.row_count(partitions[place + 1])
+        else:  # row ids do not say how many rows they have
+            items = given[-1] if kinds[place] == "ROW_SPLITS" else ir.dim(given, 0)
+        if kinds[place] == "ROW_SPLITS":
+            levels.append(row_splits.checked(given, items, exact=False))
+            require_equal(given[0], 0, "row splits must begin with 0, not {0}")
+        else:
+            assert rows is not None
+            ir.require_sorted("row ids", given)
+            coo.require_inside(given, rows)
+            require_equal(ir.dim(given, 0), items, "there are {0} row ids for {1} items")
+            levels.append(row_splits.from_row_ids(given, rows))
+        rows = items
     return levels
 
 
