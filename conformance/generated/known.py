@@ -104,6 +104,20 @@ KNOWN = [
         lambda m: m.only_tensorflow_says("Invalid input first dimension. Found 0"),
     ),
     Known(
+        "ScatterNd ScatterNdNonAliasingAdd TensorScatterUpdate TensorScatterAdd TensorScatterSub "
+        "TensorScatterMax TensorScatterMin",
+        "TensorFlow rejects updates to an empty tensor, even those that it would ignore",
+        lambda m: (
+            m.only_tensorflow_says("Indices and updates specified for empty")
+            and not any(x.size for x in m.got.outputs.values())
+        ),
+    ),
+    Known(
+        "SparseBincount",
+        "TensorFlow does not check for negative values in a matrix",
+        lambda m: m.only_sparsejit_says("is negative") and (m.operand(1) < 0).any(),
+    ),
+    Known(
         "SplitV",
         "TensorFlow does not infer a size of -1 for a lone piece",
         lambda m: m.only_tensorflow_says("only one output") and m.operand(1).tolist() == [-1],
