@@ -16,7 +16,7 @@ from conformance.references import Exported, Original, original_of
 from conformance.reports.model_report import Report
 from conformance.requests import example_requests
 from conformance.results import Result
-from conformance.running import find_device, poisoned, read_model
+from conformance.running import poisoned, read_model
 from conformance.trials import Candidate, Trial
 from converter import serving
 from converter.errors import Error, InputError
@@ -24,6 +24,7 @@ from converter.ir import Array
 from converter.loading import PathLike
 from jax_kernels import native
 from jax_kernels.runtime import Options
+from jax_kernels.runtime.placement import find_device
 
 Requests = Mapping[str, Any] | Sequence[Mapping[str, Any]] | PathLike
 

@@ -3,30 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax
-
 from conformance.answers import Answer, answer_of
 from conformance.comparison import Rules, judge
 from conformance.results import STATUSES, Verdict
 from converter import ir, loading, serving
-from converter.errors import Error
 from converter.ir import Array, Module, TensorType
 from converter.lowering import FrontEnd, NeedsInputs
 from jax_kernels import native
 from jax_kernels.runtime import CUSTOM_LOWERINGS, Options, Session, bind_host_op
 
 _SMALLEST_POISONED = 8  # so that small cases are padded too, and share programs
-
-
-def find_device(device: Any) -> Any:
-    """From "cpu", "gpu" or "tpu". None and JAX's own devices stay as they are."""
-    if not isinstance(device, str):
-        return device
-    try:
-        return jax.local_devices(backend=device)[0]
-    except RuntimeError:
-        here = ", ".join(sorted({"cpu", jax.default_backend()}))
-        raise Error(f"JAX has no {device!r} device here, only {here}") from None
 
 
 def read_model(path: loading.PathLike, signature: str | None, outputs: Any = None) -> FrontEnd:

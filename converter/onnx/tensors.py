@@ -11,13 +11,13 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from converter import ir, limits
+from converter.aligned import aligned_bytes
 from converter.errors import ModelError
 from converter.ir import Array, Value
 from converter.ir.graph import MAX_RANK
 from converter.lowering import Unsupported
 from converter.tf.files.folder import Folder
 
-_ALIGNMENT = 64  # what XLA needs to use a host buffer without copying it
 _NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
 _SPELLINGS = {"float": "float32", "double": "float64"}
 DTYPES: dict[int, np.dtype] = {
@@ -120,7 +120,7 @@ class TensorReader:
             raw = np.frombuffer(proto.raw_data, np.uint8)
             if len(raw) != size:
                 raise ModelError(f"shape {list(shape)} takes {size:,} bytes, not {len(raw):,}")
-            data = _aligned_bytes(size)
+            data = aligned_bytes(size)
             data[:] = raw
         else:
             return numpy_helper.to_array(proto)
@@ -140,7 +140,7 @@ class TensorReader:
             path = self._folder.locate(location)
             self._bytes_read[path] += size
             limits.check_allocation([max(self._bytes_read[path] - available, 0)], 1, ModelError)
-            data = _aligned_bytes(size)
+            data = aligned_bytes(size)
             file.seek(offset)
             if file.readinto(data) != size:  # type: ignore[attr-defined]
                 raise ModelError(f"{location} is cut short")
@@ -153,12 +153,6 @@ def _shape(dims: list[int]) -> tuple[int, ...]:
     if min(dims, default=0) < 0:
         raise ModelError(f"shape {dims} has a negative dimension")
     return tuple(dims)
-
-
-def _aligned_bytes(size: int) -> Array:
-    buffer = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -buffer.ctypes.data % _ALIGNMENT
-    return buffer[start : start + size]
 
 
 def as_stored(x: npt.ArrayLike) -> Array:

@@ -21,18 +21,7 @@ __all__ = [
 
 
 def optimize(graph: Graph) -> Graph:
-    for step in (
-        prune,
-        inline,
-        fold,
-        deduplicate,
-        merge_partitions,
-        fold,
-        fuse,
-        prune,
-        fold,
-        deduplicate,
-        prune,
-    ):
-        graph = step(graph)
-    return graph
+    graph = deduplicate(fold(inline(prune(graph))))
+    merged = merge_partitions(graph)
+    fused = fuse(graph if merged is graph else fold(merged))
+    return prune(graph if fused is graph else deduplicate(fold(prune(fused))))

@@ -7,7 +7,7 @@ from typing import Any
 from converter import ir
 from converter.ir import Graph, Node, Value
 from converter.passes.entry_views import Distinct, Filled, Kept, Views
-from converter.passes.rewriting import made_by, rewrite
+from converter.passes.rewriting import holds, made_by, rewrite
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class _Bag:
 
 
 def fuse(graph: Graph) -> Graph:
-    return rewrite(graph, _Fuser().rule)
+    lookups = holds(graph, "embedding_bag", "scatter_nd", "unique")
+    return rewrite(graph, _Fuser().rule) if lookups else graph
 
 
 class _Fuser:

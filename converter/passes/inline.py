@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from converter import ir
 from converter.ir import Graph, Node, Value
-from converter.passes.rewriting import replay, rewrite
+from converter.passes.rewriting import holds, replay, rewrite
 
 
 def inline(graph: Graph) -> Graph:
     """Flatten branches that are constant or only guard a check; hoist what a loop never changes."""
-    return rewrite(graph, _rule)
+    return rewrite(graph, _rule) if holds(graph, "if", "while") else graph
 
 
 def _rule(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:

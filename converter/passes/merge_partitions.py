@@ -34,7 +34,8 @@ def merge_partitions(graph: Graph) -> Graph:
         )
         return rows
 
-    return rewrite(graph, rule)
+    stitches = (node for node in graph.walk() if node.attrs.get("reduction") == "replace")
+    return rewrite(graph, rule) if any(stitches) else graph
 
 
 def _stitched_lookup(

@@ -69,6 +69,11 @@ def _emit(
     return results
 
 
+def holds(graph: Graph, *ops: str) -> bool:
+    """Whether a pass that rewrites these ops has anything to do."""
+    return any(node.op in ops for node in graph.walk())
+
+
 def made_by(value: Value, op: str, index: int = 0) -> Node | None:
     """The node behind a value, if the value is this result of this op."""
     node = value.producer

@@ -8,11 +8,11 @@ from typing import Any, BinaryIO
 
 import google_crc32c
 
+from converter.aligned import ALIGNMENT
 from converter.errors import ModelError
 
 MAGIC = b"\x89SJIT\r\n\x1a"
 FORMAT_VERSION = 1
-ALIGNMENT = 64  # what XLA on the CPU needs in order to use a buffer without copying it
 
 _END = b"SJIT"
 _HEADER = struct.Struct("<8sII")  # magic, version, their checksum: the same in every version

@@ -74,6 +74,10 @@ class TfFrontEnd:
         if refused := Refused.among(results):
             raise refused.error(open_inputs)
         outputs = _refined(self.outputs, results)
+        declared = [type for spec in outputs.values() for type in spec.part_types()]
+        for name, type, value in zip(ir.part_names(outputs), declared, results, strict=True):
+            if value.dtype != type.dtype:
+                raise ModelError(f"output '{name}' is declared {type}, but is {value.type}")
         return Module(builder.finish(results), self.inputs, outputs, self.signature_name)
 
     def _load(self) -> Refused | None:

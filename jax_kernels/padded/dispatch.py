@@ -1,7 +1,9 @@
 """Running a kernel's C++ form on the CPU and its portable form everywhere else."""
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +17,7 @@ from jax_kernels import native
 
 Form = Callable[..., Any]
 _PREFIX = "sparsejit_"
+_cpu_only = contextvars.ContextVar("cpu_only", default=False)
 
 
 def run(portable: Form, on_cpu: Form | None, *operands: Any, **options: Hashable) -> Any:
@@ -24,7 +27,19 @@ def run(portable: Form, on_cpu: Form | None, *operands: Any, **options: Hashable
         on_cpu = None
     else:
         _register(module)
+        if on_cpu is not None and _cpu_only.get():
+            portable, on_cpu = on_cpu, None
     return _run(portable, on_cpu, tuple(options.items()), *operands)
+
+
+@contextlib.contextmanager
+def cpu_only(holds: bool) -> Iterator[None]:
+    """For a trace that runs on the CPU and is never differentiated: skip the portable forms."""
+    token = _cpu_only.set(holds)
+    try:
+        yield
+    finally:
+        _cpu_only.reset(token)
 
 
 def call(

@@ -17,7 +17,9 @@ from converter import ir
 from converter.errors import InputError
 from converter.ir import Array, Graph
 from converter.ir.interpreter import located
+from converter.passes.rewriting import holds
 from jax_kernels import native
+from jax_kernels.padded import dispatch
 from jax_kernels.runtime.buckets import LARGEST_TAME_ELEMENT, BucketPlan
 from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.packing import Layout
@@ -71,10 +73,12 @@ class Program:
         )
         self._stored = weights.arguments_for(graph)
         self.arguments = [weights.on_device(value) for value in self._stored]
-        self._random = any(node.op == "random" for node in graph.walk())
+        self._random = holds(graph, "random")
         buffers = [weights.request_type(dtype, size) for dtype, size in self._inputs.buffers]
         self._types = [*buffers, *self.arguments]
-        with tracing(options.kernels), weights.placing():
+        # A custom op may differentiate, or leave a trace in a cache that outlives this program.
+        plain = weights.device.platform == "cpu" and not holds(graph, "custom")
+        with tracing(options.kernels), weights.placing(), dispatch.cpu_only(plain):
             self.compiled = weights.compile(jax.jit(self._function).lower(*self._types))
         self._packer, self._unpacker = self._native_packing(example)
         self.has_lane = self._packer is not None

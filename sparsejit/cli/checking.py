@@ -110,8 +110,8 @@ def conformance(
     """Run the conformance suites."""
     from conformance.oracles import Oracles
     from conformance.reports import for_ci, page
-    from conformance.running import find_device
     from conformance.suites import SUITES, Context
+    from jax_kernels.runtime.placement import find_device
 
     if replay and (only or models):
         raise typer.BadParameter("it cannot go with --only or --models", param_hint="--replay")

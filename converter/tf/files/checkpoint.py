@@ -8,6 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from converter import limits
+from converter.aligned import aligned_bytes
 from converter.errors import ModelError
 from converter.tf.files import protos, slices
 from converter.tf.files.checksums import crc32c, extend_crc32c, masked
@@ -18,7 +19,6 @@ from converter.tf.files.tensors import STRING, decode_layout, decode_string_leng
 
 _BUNDLE_VERSION = 1
 _BIG_ENDIAN = protos.ENUMS["Endianness"]["BIG"]
-_ALIGNMENT = 64  # what XLA needs to use a host buffer without copying it
 _CHUNK_BYTES = 1 << 20  # small enough to be checksummed while it is still in the cache
 
 
@@ -133,10 +133,7 @@ def _volume(box: Box) -> int:
 def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     if dtype == STRING:
         return np.empty(shape, dtype)
-    size = math.prod(shape) * dtype.itemsize
-    buffer = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -buffer.ctypes.data % _ALIGNMENT
-    return buffer[start : start + size].view(dtype).reshape(shape)
+    return aligned_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
 
 
 def _fill(file: BinaryIO, array: np.ndarray, crc: int) -> int:

@@ -11,7 +11,13 @@ from converter import ir
 from converter.ir import Value
 from converter.lowering import Unsupported
 from converter.tf.lists import TensorList
-from converter.tf.ops.operands import along, made_by, require_equal, require_same_shape, size_along
+from converter.tf.ops.operands import (
+    along,
+    operand_behind,
+    require_equal,
+    require_same_shape,
+    size_along,
+)
 from converter.tf.registry import lowers
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
@@ -228,7 +234,7 @@ def approximate_equal(x: Value, y: Value, *, tolerance: float = 1e-5) -> Value:
 def select(condition: Value, on_true: Value, on_false: Value) -> Value:
     """The condition is a scalar, has the shape of the rest, or picks whole rows."""
     # A tensor that is masked with a filler shaped after it needs no check.
-    is_masking = any(made_by(x, "broadcast_to") is not None for x in (on_true, on_false))
+    is_masking = any(operand_behind(x, "broadcast_to") is not None for x in (on_true, on_false))
     if not is_masking:
         require_same_shape("the alternatives", on_true, on_false)
     ranked = on_false if on_true.shape is None else on_true

@@ -66,7 +66,7 @@ def along(vector: Value, axis: int, rank: int) -> Value:
     return ir.expand_dims(vector, axes=range(1, trailing + 1)) if trailing else vector
 
 
-def made_by(value: Value | None, op: str) -> Value | None:
+def operand_behind(value: Value | None, op: str) -> Value | None:
     """The first operand of the core op `op`, if that, give or take casts, made `value`."""
     while value is not None and value.producer is not None:
         if value.producer.op == op:

@@ -12,7 +12,7 @@ from converter.lowering import Unsupported
 from converter.tf.ops.operands import (
     along,
     distinct_axes,
-    made_by,
+    operand_behind,
     require_equal,
     size_along,
     static_int,
@@ -27,7 +27,12 @@ def _euclidean_norm(x: Value, axes: ir.Axes, keepdims: bool) -> Value:
 
 def _axes(x: Value, axes: Value) -> list[int] | None:
     """None for `range(rank(x))`, which is how every axis of an unknown rank is written."""
-    if made_by(made_by(made_by(made_by(axes, "iota"), "gather"), "shape"), "shape") is x:
+    if (
+        operand_behind(
+            operand_behind(operand_behind(operand_behind(axes, "iota"), "gather"), "shape"), "shape"
+        )
+        is x
+    ):
         return None
     return distinct_axes(x, axes)
 
