@@ -18,6 +18,7 @@ from converter.ir import Array
 
 @dataclass(frozen=True)
 class Mismatch:
+    name: str  # of the op under test, or of the kind of program
     batch: Batch
     request: Request
     got: Answer
@@ -46,9 +47,14 @@ class Mismatch:
 
 
 class Known(NamedTuple):
-    ops: str  # split on white space; the graph must contain one
+    ops: str  # split on white space
     reason: str
     applies: Callable[[Mismatch], bool]
+    in_programs: bool = False  # otherwise it holds for these ops' own cases alone
+
+    def covers(self, mismatch: Mismatch) -> bool:
+        present = mismatch.batch.ops if self.in_programs else {mismatch.name}
+        return not present.isdisjoint(self.ops.split())
 
 
 def _agrees_once_sorted(m: Mismatch) -> bool:
@@ -66,7 +72,21 @@ def _agrees_image_by_image(m: Mismatch) -> bool:
     return m.agrees_with(Answer("answered", {output: np.concatenate(singles)}))
 
 
+def _agrees_without_infinities(m: Mismatch) -> bool:
+    feeds = {name: np.asarray(np.clip(x, -1e9, 1e9)) for name, x in m.request.feeds.items()}
+    return m.operand(0).dtype == np.float64 and m.agrees_with(m.ask(Request(feeds)))
+
+
 KNOWN = [
+    Known("Erf Erfc", "in float64, TensorFlow gives NaN at infinity", _agrees_without_infinities),
+    Known(
+        "SparseSlice",
+        "TensorFlow overlooks a negative size where the window starts past the end",
+        lambda m: (
+            m.only_sparsejit_says("the size on axis")
+            and ((m.operand(4) < 0) & (m.operand(3) >= m.operand(2))).any()
+        ),
+    ),
     Known(
         "FusedPadConv2D",
         "TensorFlow may answer an image of a batch otherwise than it does the image alone",
@@ -92,9 +112,10 @@ KNOWN = [
                 or m.only_tensorflow_says("segment_ids should be a vector")
             )
         ),
+        in_programs=True,
     ),
     Known(
-        "RaggedTensorFromVariant",
+        "RaggedTensorToVariant RaggedTensorFromVariant",
         "with no rows, TensorFlow loses the inner axes of the values",
         lambda m: m.operand(0).size == 1 and m.differs_in_empty_shapes_alone(),
     ),
@@ -118,6 +139,15 @@ KNOWN = [
         lambda m: m.only_sparsejit_says("is negative") and (m.operand(1) < 0).any(),
     ),
     Known(
+        "UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax UnsortedSegmentMin",
+        "TensorFlow does not look at the segment ids of empty data",
+        lambda m: (
+            m.only_sparsejit_says("segment id")
+            and not m.operand(0).size
+            and m.operand(1).max(initial=-1) >= m.operand(2)
+        ),
+    ),
+    Known(
         "SplitV",
         "TensorFlow does not infer a size of -1 for a lone piece",
         lambda m: m.only_tensorflow_says("only one output") and m.operand(1).tolist() == [-1],
@@ -127,5 +157,5 @@ KNOWN = [
 
 def explain(mismatch: Mismatch) -> str:
     """Why the answers differ, if that is documented."""
-    rules = (rule for rule in KNOWN if not mismatch.batch.ops.isdisjoint(rule.ops.split()))
+    rules = (rule for rule in KNOWN if rule.covers(mismatch))
     return next((rule.reason for rule in rules if rule.applies(mismatch)), "")

@@ -87,7 +87,9 @@ def _outcomes(recipe: Recipe, context: Context, folder: Path) -> list[_Outcome]:
             result = trial.against(batch.oracle, want, locate=False)
             if result.status == "mismatch":
                 [got] = trial.answers.values()
-                if reason := explain(Mismatch(batch, request, got, want, trial.rules, ask)):
+                if reason := explain(
+                    Mismatch(recipe.name, batch, request, got, want, trial.rules, ask)
+                ):
                     result = Result("known", reason, oracle=batch.oracle)
             yield _Outcome(recipe, batch, replace(request, feeds=used), want, trial, result)
 

@@ -108,7 +108,8 @@ def _cross(d: Draw) -> Call:
         return call(*operands, np.int64(buckets), d.flag(), np.array([137, 173]))
     dtype = "int64" if hashed else "string"
     attrs = {"num_buckets": buckets, "hash_key": 956888297470, "hashed_output": hashed}
-    return call(*operands, **attrs, out_type=dtype, internal_type=dtype)
+    internal = "string" if all(x[1].array.dtype == object for x in sparse) else "int64"
+    return call(*operands, **attrs, out_type=dtype, internal_type=internal)
 
 
 def _serialize(d: Draw) -> Call:
