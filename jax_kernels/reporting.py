@@ -17,6 +17,7 @@ from jax.interpreters import batching, mlir
 
 from jax_kernels.padded.status import MESSAGES, Code
 
+_FIRST_UNTESTED_JAX = (0, 13)
 _report_p = Primitive("sparsejit_report")
 _report_p.multiple_results = True
 
@@ -41,7 +42,9 @@ def _report_first_failure(operands: list[Array], axes: list[int], **params: Any)
 
 
 def _register() -> bool:
-    """Whether this JAX still has the private hooks that the primitive needs."""
+    """Whether this JAX has the private hooks that the primitive needs, in a form that is known."""
+    if jax.__version_info__ >= _FIRST_UNTESTED_JAX:
+        return False
     try:
         from jax._src.checkify import checkify_jaxpr, error_checks
         from jax._src.interpreters.partial_eval import dce_rules
@@ -50,12 +53,14 @@ def _register() -> bool:
     except (ImportError, AttributeError):
         return False
 
-    def expand(error: Any, enabled: Any, status: Array, **params: Any) -> Any:
+    def expand(*arguments: Any, **params: Any) -> Any:
+        *context, error, enabled, status = arguments  # later releases pass a context first
         checks = jax.make_jaxpr(functools.partial(_check, **params))(status)
-        return checkify_jaxpr(checks, enabled, error, status)
+        operands: Any = (*context, checks, enabled, error, status)
+        return checkify_jaxpr(*operands)
 
     error_checks[_report_p] = expand
-    dce_rules[_report_p] = lambda used_outputs, equation: ([True], equation)
+    dce_rules[_report_p] = lambda *arguments: ([True], arguments[-1])  # the equation comes last
     _report_p.def_impl(lambda status, **params: [])
     _report_p.def_abstract_eval(lambda status, **params: [])
     mlir.register_lowering(_report_p, lambda context, status, **params: [])
