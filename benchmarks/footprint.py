@@ -1,19 +1,22 @@
 """Time to a first answer, compile time, and peak memory, each in a fresh process. Linux only."""
 
+import ctypes
 import os
 import pickle
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks import kernels, timing
 from benchmarks.kernel_peers import optional
 from benchmarks.models import recorded_subject
 from benchmarks.own_models import Subject, hashed_features, save
@@ -102,6 +105,34 @@ def _large_table(tf: Any, scratch: Path) -> str:
     return f"A 2 GiB table takes {peak / (rows * width * 4):.2f}x its size, up to the first answer."
 
 
+def _kibibytes(field: str) -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field))
+
+
+def _cost(
+    contenders: Callable[[int], Iterator[timing.Contender]], size: int
+) -> tuple[float, float]:
+    """Seconds, and the MiB by which one call raises the peak, for our form of a kernel."""
+    with jax.enable_x64(True):
+        ours = next(contenders(size))
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        before = _kibibytes("VmRSS")
+        ours.run()
+        memory = (_kibibytes("VmHWM") - before) / 1024
+        return timing.measure("", [ours]).timings[0].median, memory
+
+
+def _scaling() -> Table:
+    table = Table("Kernel", "ms", "At 10x the size", "Extra MiB", "At 10x the size")
+    for name, size, contenders, _ in kernels.WORK:
+        (seconds, memory), (later, more) = _cost(contenders, size), _cost(contenders, 10 * size)
+        times = f"{1000 * seconds:.3g}", f"{1000 * later:.3g}"
+        table.add_row(name.format(size), *times, f"{memory:.0f}", f"{more:.0f}")
+    return table
+
+
 def run(scratch: Path, recordings: Sequence[Path], only: str) -> None:
     tf = optional("tensorflow")
     subjects = [recorded_subject(folder) for folder in recordings if only in folder.name]
@@ -111,6 +142,9 @@ def run(scratch: Path, recordings: Sequence[Path], only: str) -> None:
     for subject in subjects:
         if subject.path.is_dir():
             table.add_row(*_start_up(subject, scratch))
-    Console(width=120).print(table)
+    if table.rows:
+        Console(width=120).print(table)
+    if only in "scaling":
+        Console(width=120).print(_scaling())
     if tf and only in "large_table":
         print(_large_table(tf, scratch))

@@ -124,6 +124,11 @@ def run(subject: Subject, scratch: Path) -> Iterator[timing.Result]:
     for batch in subject.batches:
         work, request = f"{subject.name}, batch {batch}", subject.draw(batch)
         print(work, file=sys.stderr)
+        try:
+            model(request)
+        except sparsejit.InputError as error:
+            print(f"  left out, since the model rejects it: {error}", file=sys.stderr)
+            continue
         ours = Contender(
             "sparsejit", functools.partial(model, request), "subject", serving.flat_parts
         )

@@ -35,7 +35,7 @@ class Model:
 
     def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
         """Run one request. Raises InputError where TensorFlow or onnxruntime would reject it."""
-        return self._session(inputs, **named)
+        return self._session.answer(inputs, named)
 
     def warm_up(self, example: Mapping[str, Any], max_batch: int = 512) -> None:
         """Compile ahead of traffic: for requests like `example`, of any batch up to `max_batch`."""

@@ -19,12 +19,12 @@ Role = Literal["leading", "entries", "inner", "element"]  # "entries": leading, 
 LARGEST_TAME_ELEMENT = (1 << 31) - 1
 _FEWEST_ENTRIES = 32
 _SHORTEST_INNER = 16
-_LAST_DOUBLING = 512
+_LAST_DOUBLING = 256
 _WORST_GUESS = 8  # times the need
 
 
 def round_up(size: int) -> int:
-    """To a power of two. Past 512, where padding costs more, also to 1.5 times one."""
+    """To a power of two. Past 256, where padding costs more, also to 1.5 times one."""
     power = 1 << max(size - 1, 0).bit_length()
     return power * 3 // 4 if _LAST_DOUBLING < size <= power * 3 // 4 else power
 

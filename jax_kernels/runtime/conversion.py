@@ -8,7 +8,10 @@ import numpy as np
 from converter import ir
 from converter.errors import InputError
 from converter.ir import Array, TensorType
+from jax_kernels import native
 from jax_kernels.calling import is_traced
+
+_FEW_STRINGS = 64  # checked sooner than the native routine is found
 
 
 def as_array(name: str, given: Any, declared: TensorType) -> Array:
@@ -51,9 +54,10 @@ def _strings(name: str, given: Any) -> Array:
         array = np.asarray(given.numpy() if hasattr(given, "numpy") else given, object)
     except ValueError:
         raise InputError(f"input '{name}' is not rectangular") from None
-    items = array.ravel().tolist()
-    if set(map(type, items)) <= {bytes}:
+    routines = native.module("text") if array.size > _FEW_STRINGS else None
+    if routines.all_bytes(array) if routines else set(map(type, array.flat)) <= {bytes}:
         return array
+    items = array.ravel().tolist()
     encoded = np.empty(len(items), object)
     encoded[:] = [item if type(item) is bytes else _encode(name, item) for item in items]
     return encoded.reshape(array.shape)

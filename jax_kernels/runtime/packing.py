@@ -9,7 +9,7 @@ from jax import lax
 
 from converter.ir import Array, is_float
 
-_LARGEST_SHARING = 1 << 14  # elements; a larger tensor is not worth copying into a shared buffer
+_LARGEST_SHARING = 1 << 12  # elements; a larger tensor is not worth copying into a shared buffer
 
 
 class _Place(NamedTuple):

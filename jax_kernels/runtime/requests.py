@@ -37,6 +37,13 @@ class RequestReader:
                 ]
                 for part, place in zip(SPARSE_PARTS, self._wholes[name], strict=True):
                     self._places.setdefault(f"{name}/{part}", place)
+        # For an array that needs no conversion: its place, dtype, rank, and static last axes.
+        self._plain: dict[str, tuple[int, np.dtype, int, int, tuple[Any, ...]]] = {}
+        for name, place in self._places.items():
+            dtype, shape = self._types[place].dtype, self._types[place].shape
+            if shape is not None and dtype != ir.STRING:
+                free = shape.count(None)
+                self._plain[name] = place, dtype, len(shape), free, shape[free:]
 
     def __call__(self, inputs: Mapping[str, Any] | None, named: Mapping[str, Any]) -> list[Array]:
         if type(inputs) is not dict and inputs is not None and not isinstance(inputs, Mapping):
@@ -47,6 +54,14 @@ class RequestReader:
         arrays: list[Any] = [None] * len(self._names)
         for source in (inputs or {}, named):
             for name, given in source.items():
+                if type(given) is np.ndarray and name in self._plain:
+                    place, dtype, rank, free, last = self._plain[name]
+                    fits = (
+                        given.dtype == dtype and given.ndim == rank and given.shape[free:] == last
+                    )
+                    if fits and arrays[place] is None:
+                        arrays[place] = given
+                        continue
                 parts = _sparse_parts(given) if name in self._wholes else None
                 if parts is None:
                     self._set(arrays, self._place(name, given), given)

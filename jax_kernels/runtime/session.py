@@ -58,6 +58,9 @@ class Session:
 
     def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
         """Run one request. Raises InputError where TensorFlow or onnxruntime would reject it."""
+        return self.answer(inputs, named)
+
+    def answer(self, inputs: Mapping[str, Any] | None, named: Mapping[str, Any]) -> dict[str, Any]:
         arrays = self.read(inputs, named)
         return name_outputs(self._outputs, self.executable_for(arrays)(arrays))
 
