@@ -116,6 +116,7 @@ def _cost(
     """Seconds, and the MiB by which one call raises the peak, for our form of a kernel."""
     with jax.enable_x64(True):
         ours = next(contenders(size))
+        time.sleep(0.2)  # XLA frees the results of the first call on another thread
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before = _kibibytes("VmRSS")

@@ -12,6 +12,8 @@ namespace {
 // write to all of them at once, and enough that one band can then be sorted in its cache.
 constexpr int kBandBits = 7;
 constexpr int64_t kBands = 1 << kBandBits;
+// With no more columns than this, the ends of all of them stay in the cache, and bands only cost.
+constexpr int64_t kFewColumns = 2048;
 
 template <class I, class Value>
 struct Matrix {
@@ -100,21 +102,40 @@ void sizes_to_starts(I* sizes, int64_t columns, int64_t start) {
   }
 }
 
+// Each task counts, and then places, its own share of the entries, with cursors of its own.
 template <class I, class Value>
-Status sort_directly(Matrix<I, Value> in, Matrix<I, Value> out, int64_t count) {
-  const Status status = check_columns(in.indices, 0, count, out.rows);
-  if (!status.ok()) return status;
-  I* cursors = out.indptr + 1;
-  std::fill_n(cursors, out.rows, 0);
-  count_bands(in.indices, 0, count, 0, cursors);
-  sizes_to_starts(cursors, out.rows, 0);
+Status sort_directly(const Call& call, int64_t tasks, Matrix<I, Value> in, Matrix<I, Value> out,
+                     int64_t count) {
+  const int64_t stride = out.rows + kCacheLine;  // so that no two tasks write to one line
+  std::vector<I> all_cursors(tasks * stride);
+  std::vector<Status> statuses(tasks);
+  parallel_tasks(call, tasks, [&](int64_t task) {
+    const int64_t begin = share(count, tasks, task), end = share(count, tasks, task + 1);
+    statuses[task] = check_columns(in.indices, begin, end, out.rows);
+    if (statuses[task].ok()) count_bands(in.indices, begin, end, 0, &all_cursors[task * stride]);
+  });
+  for (const Status& status : statuses) {
+    if (!status.ok()) return status;
+  }
+  I next = 0;
+  for (int64_t column = 0; column < out.rows; ++column) {
+    for (int64_t task = 0; task < tasks; ++task) {
+      const I size = std::exchange(all_cursors[task * stride + column], next);
+      next += size;
+    }
+    out.indptr[column + 1] = next;
+  }
   const auto put = [=](int64_t first, int64_t size, const I* slots, const I* rows) {
     for (int64_t i = 0; i < size; ++i) {
+      prefetch(out.indices + slots[i], kCacheLine), prefetch(out.values + slots[i], kCacheLine);
       out.indices[slots[i]] = rows[i];
       out.values[slots[i]] = in.values[first + i];
     }
   };
-  distribute(in, 0, count, 0, cursors, put);
+  parallel_tasks(call, tasks, [&](int64_t task) {
+    const int64_t begin = share(count, tasks, task), end = share(count, tasks, task + 1);
+    distribute(in, begin, end, 0, &all_cursors[task * stride], put);
+  });
   return {};
 }
 
@@ -202,7 +223,8 @@ Status sort(const Call& call, Matrix<I, Value> in, Matrix<I, Value> out, int64_t
   const int64_t tasks = count_tasks(call, count * (sizeof(I) + sizeof(Value)));
   const int shift = std::max<int>(std::bit_width(uint64_t(out.rows - 1)) - kBandBits, 0);
   const int key_bits = std::bit_width(uint64_t(in.rows)) + shift;
-  if (tasks == 1 || out.rows == 0 || key_bits > 64) return sort_directly(in, out, count);
+  if (out.rows <= kFewColumns) return sort_directly(call, tasks, in, out, count);
+  if (tasks == 1 || key_bits > 64) return sort_directly(call, 1, in, out, count);
   return key_bits <= 32 ? sort_by_bands<std::uint32_t>(call, tasks, in, out, count, shift)
                         : sort_by_bands<uint64_t>(call, tasks, in, out, count, shift);
 }
