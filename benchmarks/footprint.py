@@ -116,12 +116,14 @@ def _cost(
     """Seconds, and the MiB by which one call raises the peak, for our form of a kernel."""
     with jax.enable_x64(True):
         ours = next(contenders(size))
-        time.sleep(0.2)  # XLA frees the results of the first call on another thread
+        held = ours.run()  # XLA frees a result late, which would hide the size of the next
+        time.sleep(0.2)
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before = _kibibytes("VmRSS")
-        ours.run()
+        held = held, ours.run()
         memory = (_kibibytes("VmHWM") - before) / 1024
+        del held
         return timing.measure("", [ours]).timings[0].median, memory
 
 
