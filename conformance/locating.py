@@ -190,7 +190,7 @@ def unordered_outputs(graph: Graph, outputs: Mapping[str, Value]) -> dict[str, s
 
     TensorFlow's sort leaves the order of duplicates open.
     """
-    pairs = {}
+    pairs: dict[str, str] = {}
     for name, indices in outputs.items():
         sort = indices.producer
         if sort is not None and sort.op == "sparse_reorder" and indices.index == 0:

@@ -103,7 +103,7 @@ class _Flow:
             low = self._data(node.inputs[1])  # how a table of dense integer keys is searched
             return (
                 [(node.outputs[0], offset + low.item())]
-                if np.size(low) == 1 and low is not None
+                if low is not None and low.size == 1
                 else []
             )
         moves = ir.OPS[node.op].moves

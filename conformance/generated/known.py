@@ -49,7 +49,7 @@ class Mismatch:
 class Known(NamedTuple):
     ops: str  # split on white space
     reason: str
-    applies: Callable[[Mismatch], bool]
+    applies: Callable[[Mismatch], bool | np.bool_]
     in_programs: bool = False  # otherwise it holds for these ops' own cases alone
 
     def covers(self, mismatch: Mismatch) -> bool:

@@ -44,7 +44,7 @@ def load_call(folder: str, tags: list[str], session: Any) -> tuple[dict[str, str
     """Load a model into the default graph and call it on placeholders. Gives inputs and outputs."""
     model = tf.saved_model.load(folder, tags)
     session.graph.add_to_collection("loaded", model)  # its tables are destroyed with it
-    function = model if hasattr(model, "concrete_functions") else getattr(model, CALL, None)
+    function: Any = model if hasattr(model, "concrete_functions") else getattr(model, CALL, None)
     if not getattr(function, "concrete_functions", None):
         raise Unavailable("TensorFlow finds no traced __call__")
     signature = inspect.signature(function)
