@@ -117,7 +117,7 @@ def test_made_up_requests_that_are_all_rejected_prove_nothing(tmp_path):
         ("conformance --only onnx --models {recorded}", "leaves out the suite"),
         ("conformance --replay {recorded} --match absent", "has 'absent' in its name"),
         ("conformance --replay {recorded} --html {empty}/no/r.html", "cannot write"),
-        ("conformance --replay {recorded} --device abacus", "no 'abacus' device"),
+        ("conformance --replay {recorded} --device abacus", "not 'abacus'"),
         ("check {chain} --rtol much", "not a number"),
         ("check {chain} --rtol int8=1", "not for 'int8'"),
         ("check {chain} --inputs {empty}/absent.json", "cannot read"),
