@@ -13,10 +13,10 @@ from benchmarks import own_models, timing
 from benchmarks.kernel_peers import optional
 from benchmarks.own_models import Request, Subject
 from benchmarks.timing import Contender
-from conformance.oracles.subjects import TfGraph, TfSavedModel
-from conformance.recordings import find_recordings, read_recording
-from conformance.requests import example_requests
-from converter import ir, serving
+from sparsejit.conformance.oracles.subjects import TfGraph, TfSavedModel
+from sparsejit.conformance.recordings import find_recordings, read_recording
+from sparsejit.conformance.requests import example_requests
+from sparsejit.converter import ir, serving
 
 Peer = Callable[[Request], Contender]
 
@@ -55,7 +55,7 @@ def _tensorflow(subject: Subject, model: sparsejit.Model) -> Iterator[Peer]:
     tf = optional("tensorflow")
     if tf is None or subject.path.suffix == ".onnx":
         return
-    from conformance.oracles import tf_runner
+    from sparsejit.conformance.oracles import tf_runner
 
     signature, fetches = model._session.front_end.signature_name, ir.part_names(model.outputs)
     frozen = subject.path.is_file()

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from converter.errors import InputError, ModelError
-from converter.ir import Array
+from sparsejit.converter.errors import InputError, ModelError
+from sparsejit.converter.ir import Array
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from converter import ir
-from converter.ir import Array, Source
-from converter.lowering import Refused
-from converter.tf.files import FunctionRef, Ref, TfModel, TfNode
-from converter.tf.files.graphs import unused_name
-from converter.tf.handles import Variable
-from converter.tf.ops.tables import Table
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Array, Source
+from sparsejit.converter.lowering import Refused
+from sparsejit.converter.tf.files import FunctionRef, Ref, TfModel, TfNode
+from sparsejit.converter.tf.files.graphs import unused_name
+from sparsejit.converter.tf.handles import Variable
+from sparsejit.converter.tf.ops.tables import Table
 
 
 def snapshot(concrete: Any, model: TfModel) -> dict[str, Any]:

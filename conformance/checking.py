@@ -8,23 +8,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from conformance.answers import Answer
-from conformance.comparison import Rules
-from conformance.oracles import Oracles
-from conformance.recordings import read_recording, save_recording
-from conformance.references import Exported, Original, original_of
-from conformance.reports.model_report import Report
-from conformance.requests import example_requests
-from conformance.results import Result
-from conformance.running import poisoned, read_model
-from conformance.trials import Candidate, Trial
-from converter import serving
-from converter.errors import Error, InputError
-from converter.ir import Array
-from converter.loading import PathLike
 from jax_kernels import native
 from jax_kernels.runtime import Options
 from jax_kernels.runtime.placement import find_device
+from sparsejit.conformance.answers import Answer
+from sparsejit.conformance.comparison import Rules
+from sparsejit.conformance.oracles import Oracles
+from sparsejit.conformance.recordings import read_recording, save_recording
+from sparsejit.conformance.references import Exported, Original, original_of
+from sparsejit.conformance.reports.model_report import Report
+from sparsejit.conformance.requests import example_requests
+from sparsejit.conformance.results import Result
+from sparsejit.conformance.running import poisoned, read_model
+from sparsejit.conformance.trials import Candidate, Trial
+from sparsejit.converter import serving
+from sparsejit.converter.errors import Error, InputError
+from sparsejit.converter.ir import Array
+from sparsejit.converter.loading import PathLike
 
 Requests = Mapping[str, Any] | Sequence[Mapping[str, Any]] | PathLike
 

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from conformance.answers import Answer
-from conformance.results import Difference, Verdict
-from converter import ir
-from converter.errors import InputError
-from converter.ir import Array
+from sparsejit.conformance.answers import Answer
+from sparsejit.conformance.results import Difference, Verdict
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir import Array
 
 
 class Tolerance(NamedTuple):

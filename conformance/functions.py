@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from jax.experimental import checkify
 
-from conformance.answers import Answer
-from conformance.comparison import Rules, judge
-from converter.errors import InputError
-from converter.ir import Array
-from converter.ir.graph import SPARSE_PARTS
+from sparsejit.conformance.answers import Answer
+from sparsejit.conformance.comparison import Rules, judge
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir import Array
+from sparsejit.converter.ir.graph import SPARSE_PARTS
 
 
 def function_faults(

@@ -12,17 +12,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.answers import Answer, answer_of
-from conformance.comparison import Rules, Tolerance, format_element, judge
-from conformance.results import Divergence
-from conformance.running import lower_for
-from conformance.witness import Witness, downstream, drawn_at_random
-from converter import ir, passes
-from converter.ir import Array, Graph, Module, Source, Spec, Value
-from converter.ir.interpreter import Interpreter
-from converter.loading import StoredModule
-from converter.lowering import FrontEnd, noting_results
 from jax_kernels.runtime import Options, Session, bind_host_op
+from sparsejit.conformance.answers import Answer, answer_of
+from sparsejit.conformance.comparison import Rules, Tolerance, format_element, judge
+from sparsejit.conformance.results import Divergence
+from sparsejit.conformance.running import lower_for
+from sparsejit.conformance.witness import Witness, downstream, drawn_at_random
+from sparsejit.converter import ir, passes
+from sparsejit.converter.ir import Array, Graph, Module, Source, Spec, Value
+from sparsejit.converter.ir.interpreter import Interpreter
+from sparsejit.converter.loading import StoredModule
+from sparsejit.converter.lowering import FrontEnd, noting_results
 
 Trace = Callable[[Sequence[str]], Answer]  # runs these source nodes in the oracle
 Run = Callable[[Module], Answer]  # runs a module on the request

@@ -14,14 +14,14 @@ from onnx.backend.test.case.test_case import TestCase
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
-from conformance.running import lower_for
-from converter import ir, passes
-from converter.errors import Error, InputError
-from converter.ir import Array
-from converter.ir.interpreter import Interpreter
-from converter.onnx.importer import OnnxFrontEnd
-from converter.onnx.tensors import as_stored, as_text
 from jax_kernels.runtime.host_rules import bind_host_op
+from sparsejit.conformance.running import lower_for
+from sparsejit.converter import ir, passes
+from sparsejit.converter.errors import Error, InputError
+from sparsejit.converter.ir import Array
+from sparsejit.converter.ir.interpreter import Interpreter
+from sparsejit.converter.onnx.importer import OnnxFrontEnd
+from sparsejit.converter.onnx.tensors import as_stored, as_text
 
 # A model and its inputs in order, to its outputs in order, with strings as `str`.
 # `sparsejit.onnx_backend.run_model` is one, and `interpret` another.

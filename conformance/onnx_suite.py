@@ -9,14 +9,14 @@ import numpy as np
 import onnx
 from onnx.backend.test.case.test_case import TestCase
 
-from conformance.onnx_nodes import node_cases, run_node_cases
-from conformance.results import Result, Status
-from conformance.running import poisoned
-from conformance.suites import Case, Context
-from converter.onnx.importer import OnnxFrontEnd
-from converter.onnx.tensors import as_text
 from jax_kernels import native
 from jax_kernels.runtime import Options, Session
+from sparsejit.conformance.onnx_nodes import node_cases, run_node_cases
+from sparsejit.conformance.results import Result, Status
+from sparsejit.conformance.running import poisoned
+from sparsejit.conformance.suites import Case, Context
+from sparsejit.converter.onnx.importer import OnnxFrontEnd
+from sparsejit.converter.onnx.tensors import as_text
 
 
 def cases(context: Context) -> list[Case]:

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from conformance.recordings import find_recordings, read_recording
-from conformance.results import Result
-from conformance.running import poisoned, read_model
-from conformance.suites import Case, Context
-from conformance.trials import Candidate, Trial
-from converter.errors import InputError
 from jax_kernels import native
 from jax_kernels.runtime import Options
+from sparsejit.conformance.recordings import find_recordings, read_recording
+from sparsejit.conformance.results import Result
+from sparsejit.conformance.running import poisoned, read_model
+from sparsejit.conformance.suites import Case, Context
+from sparsejit.conformance.trials import Candidate, Trial
+from sparsejit.converter.errors import InputError
 
 
 def cases(context: Context) -> list[Case]:

@@ -16,13 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from conformance.answers import Answer
-from conformance.comparison import DEFAULT_TOLERANCES, Rules, tolerances
-from converter import ir, serving
-from converter.errors import Error, InputError, ModelError
-from converter.ir import Array
-from converter.tf.files.folder import Folder
 from jax_kernels.runtime.conversion import as_array
+from sparsejit.conformance.answers import Answer
+from sparsejit.conformance.comparison import DEFAULT_TOLERANCES, Rules, tolerances
+from sparsejit.converter import ir, serving
+from sparsejit.converter.errors import Error, InputError, ModelError
+from sparsejit.converter.ir import Array
+from sparsejit.converter.tf.files.folder import Folder
 
 _MODELS = ("model", "model.pb", "model.pbtxt", "model.onnx")
 _REQUEST, _EXPECTED = "request.json", "expected.json"

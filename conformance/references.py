@@ -5,18 +5,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from conformance.answers import Answer
-from conformance.locating import Locator
-from conformance.oracles import OnnxModel, Oracles, Subject, TfGraph, TfSavedModel
-from conformance.results import Divergence
-from conformance.running import lower_for
-from converter import ir, passes
-from converter.errors import ModelError, UnsupportedOpError
-from converter.ir import Array, Module
-from converter.ir.graph import SPARSE_PARTS
-from converter.lowering import FrontEnd
-from converter.tf.files.folder import SAVED_MODEL_FILES, find_model
-from converter.tf.importer import TfFrontEnd
+from sparsejit.conformance.answers import Answer
+from sparsejit.conformance.locating import Locator
+from sparsejit.conformance.oracles import OnnxModel, Oracles, Subject, TfGraph, TfSavedModel
+from sparsejit.conformance.results import Divergence
+from sparsejit.conformance.running import lower_for
+from sparsejit.converter import ir, passes
+from sparsejit.converter.errors import ModelError, UnsupportedOpError
+from sparsejit.converter.ir import Array, Module
+from sparsejit.converter.ir.graph import SPARSE_PARTS
+from sparsejit.converter.lowering import FrontEnd
+from sparsejit.converter.tf.files.folder import SAVED_MODEL_FILES, find_model
+from sparsejit.converter.tf.importer import TfFrontEnd
 
 Arrays = Mapping[str, Array]  # a request, by part name
 _OUTPUT = "output:"  # an input and an output may share a name, but not in ONNX
@@ -101,7 +101,7 @@ class Exported:
 
 def _export(module: Module) -> OnnxModel | str:
     """The export, or why there is none."""
-    from converter.onnx.export import to_onnx
+    from sparsejit.converter.onnx.export import to_onnx
 
     outputs = {_OUTPUT + name: spec for name, spec in module.outputs.items()}
     try:

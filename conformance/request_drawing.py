@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from conformance.request_hints import Hints
-from converter import ir, limits
-from converter.ir import Array, Spec
-from converter.ir.graph import SPARSE_PARTS
-from converter.ir.ops.records import Feature
 from jax_kernels.host.record_writer import encode_example, encode_sequence_example
+from sparsejit.conformance.request_hints import Hints
+from sparsejit.converter import ir, limits
+from sparsejit.converter.ir import Array, Spec
+from sparsejit.converter.ir.graph import SPARSE_PARTS
+from sparsejit.converter.ir.ops.records import Feature
 
 Choice = tuple[str, str]  # whose it is, and what it decides
 Plan = Mapping[Choice, Any]

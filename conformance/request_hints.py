@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Array, Graph, Node, Value
-from converter.ir.ops.records import Feature
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Array, Graph, Node, Value
+from sparsejit.converter.ir.ops.records import Feature
 
 _MOST_LANDMARKS = 256  # from one constant
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal")

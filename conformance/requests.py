@@ -10,14 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from conformance.request_drawing import LARGEST_BATCH, Choice, Draw, Plan, TooWide
-from conformance.request_hints import Hints, input_hints
-from conformance.running import lower_for
-from conformance.witness import Evaluation, Witness, drawn_at_random, inner_nodes, upstream
-from converter import ir, passes
-from converter.errors import InputError, ModelError
-from converter.ir import Array, Graph, Module, Node
-from converter.lowering import FrontEnd, NeedsInputs
+from sparsejit.conformance.request_drawing import LARGEST_BATCH, Choice, Draw, Plan, TooWide
+from sparsejit.conformance.request_hints import Hints, input_hints
+from sparsejit.conformance.running import lower_for
+from sparsejit.conformance.witness import (
+    Evaluation,
+    Witness,
+    drawn_at_random,
+    inner_nodes,
+    upstream,
+)
+from sparsejit.converter import ir, passes
+from sparsejit.converter.errors import InputError, ModelError
+from sparsejit.converter.ir import Array, Graph, Module, Node
+from sparsejit.converter.lowering import FrontEnd, NeedsInputs
 
 BATCH_SIZES = (8, 1, 37)
 _MOST_TRIALS = 600  # for all requests together

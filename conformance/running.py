@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from conformance.answers import Answer, answer_of
-from conformance.comparison import Rules, judge
-from conformance.results import STATUSES, Verdict
-from converter import ir, loading, serving
-from converter.ir import Array, Module, TensorType
-from converter.lowering import FrontEnd, NeedsInputs
 from jax_kernels import native
 from jax_kernels.runtime import CUSTOM_LOWERINGS, Options, Session, bind_host_op
+from sparsejit.conformance.answers import Answer, answer_of
+from sparsejit.conformance.comparison import Rules, judge
+from sparsejit.conformance.results import STATUSES, Verdict
+from sparsejit.converter import ir, loading, serving
+from sparsejit.converter.ir import Array, Module, TensorType
+from sparsejit.converter.lowering import FrontEnd, NeedsInputs
 
 _SMALLEST_POISONED = 8  # so that small cases are padded too, and share programs
 

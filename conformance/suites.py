@@ -12,15 +12,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from conformance.oracles import Oracles
-from conformance.results import Result
-from converter.errors import Error
+from sparsejit.conformance.oracles import Oracles
+from sparsejit.conformance.results import Result
+from sparsejit.converter.errors import Error
 
 SUITES: dict[str, str] = {
-    "ops": "conformance.generated.ops_suite",
-    "programs": "conformance.generated.programs_suite",
-    "onnx": "conformance.onnx_suite",
-    "models": "conformance.recorded_suite",
+    "ops": "sparsejit.conformance.generated.ops_suite",
+    "programs": "sparsejit.conformance.generated.programs_suite",
+    "onnx": "sparsejit.conformance.onnx_suite",
+    "models": "sparsejit.conformance.recorded_suite",
 }
 
 

@@ -4,16 +4,21 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from converter.errors import ModelError
-from converter.ir.interpreter import Binder
-from converter.lowering import Lowering
-from converter.tf.files import Ref, Signature, TfModel, parse_graph_def, structures
-from converter.tf.files.call_signature import CALL, bind_names, name_arguments, name_results
-from converter.tf.files.graphs import parse_ref
-from converter.tf.files.signatures import select_outputs, sparse_parts
-from converter.tf.files.structures import Path, Spec
-from converter.tf.files.tensors import decode_dtype
-from converter.tf.importer import TfFrontEnd
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir.interpreter import Binder
+from sparsejit.converter.lowering import Lowering
+from sparsejit.converter.tf.files import Ref, Signature, TfModel, parse_graph_def, structures
+from sparsejit.converter.tf.files.call_signature import (
+    CALL,
+    bind_names,
+    name_arguments,
+    name_results,
+)
+from sparsejit.converter.tf.files.graphs import parse_ref
+from sparsejit.converter.tf.files.signatures import select_outputs, sparse_parts
+from sparsejit.converter.tf.files.structures import Path, Spec
+from sparsejit.converter.tf.files.tensors import decode_dtype
+from sparsejit.converter.tf.importer import TfFrontEnd
 
 
 def front_end_of(
@@ -28,7 +33,7 @@ def front_end_of(
         import tensorflow  # noqa: F401
     except ImportError:
         raise ModelError("tracing a function needs TensorFlow, which is not installed") from None
-    from conformance.captures import snapshot
+    from sparsejit.conformance.captures import snapshot
 
     concrete = _concrete(function, specs)
     traced = parse_graph_def(concrete.graph.as_graph_def(add_shapes=True).SerializeToString())

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from conformance.answers import Answer
-from conformance.comparison import Rules, judge
-from conformance.locating import Locator, unordered_outputs
-from conformance.results import FAILURES, Divergence, Result
-from conformance.running import ask, describe, worst_verdict
-from conformance.witness import downstream, drawn_at_random
-from converter import ir
-from converter.errors import Error
-from converter.ir import Array
-from converter.lowering import FrontEnd
 from jax_kernels.runtime import Options, Session
+from sparsejit.conformance.answers import Answer
+from sparsejit.conformance.comparison import Rules, judge
+from sparsejit.conformance.locating import Locator, unordered_outputs
+from sparsejit.conformance.results import FAILURES, Divergence, Result
+from sparsejit.conformance.running import ask, describe, worst_verdict
+from sparsejit.conformance.witness import downstream, drawn_at_random
+from sparsejit.converter import ir
+from sparsejit.converter.errors import Error
+from sparsejit.converter.ir import Array
+from sparsejit.converter.lowering import FrontEnd
 
 # Where a reference parts from the graph in NumPy, if it can tell.
 Blame = Callable[[Locator], Divergence | None]

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from converter import ir
-from converter.errors import InputError
-from converter.ir import Array, Graph, Node, Value
-from converter.ir.interpreter import Interpreter
 from jax_kernels.runtime import bind_host_op
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir import Array, Graph, Node, Value
+from sparsejit.converter.ir.interpreter import Interpreter
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from converter.errors import Error
+from sparsejit.converter.errors import Error
 
 
 @contextlib.contextmanager

@@ -5,10 +5,10 @@ import enum
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from converter import ir
-from converter.errors import Error, ModelError, UnsupportedOpError
-from converter.ir import Graph, NeedsStatic, Node, Value
-from converter.lowering import Lowering, Unsupported
+from sparsejit.converter import ir
+from sparsejit.converter.errors import Error, ModelError, UnsupportedOpError
+from sparsejit.converter.ir import Graph, NeedsStatic, Node, Value
+from sparsejit.converter.lowering import Lowering, Unsupported
 
 _Item = TypeVar("_Item")
 

@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Iterable
 
-from converter.errors import Error, InputError, ModelError
+from sparsejit.converter.errors import Error, InputError, ModelError
 
 
 def _limit(name: str, default: int) -> int:

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from converter import ir
-from converter.custom import adopt_custom_nodes
-from converter.errors import ModelError
-from converter.ir import Graph, Module
-from converter.ir.interpreter import Binder
-from converter.lowering import FrontEnd, Known, Lowering
+from sparsejit.converter import ir
+from sparsejit.converter.custom import adopt_custom_nodes
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Graph, Module
+from sparsejit.converter.ir.interpreter import Binder
+from sparsejit.converter.lowering import FrontEnd, Known, Lowering
 
 PathLike = str | os.PathLike[str]
 
@@ -47,20 +47,20 @@ def read_model(
     # The readers are imported on demand: each brings libraries that the others do without.
     kind = path.suffix.lower() if not path.is_dir() else ""
     if kind == ".sjit":
-        from converter.sjit import read_sjit
+        from sparsejit.converter.sjit import read_sjit
 
         module = read_sjit(path)
         _check_signature(path, signature, module.signature)
         adopt_custom_nodes(module.graph, custom)
         return StoredModule(module, outputs)
     if kind == ".onnx":
-        from converter.onnx.importer import OnnxFrontEnd
+        from sparsejit.converter.onnx.importer import OnnxFrontEnd
 
         front_end = OnnxFrontEnd(path, outputs, custom=custom)
         _check_signature(path, signature, front_end.signature_name)
         return front_end
-    from converter.tf import files
-    from converter.tf.importer import TfFrontEnd
+    from sparsejit.converter.tf import files
+    from sparsejit.converter.tf.importer import TfFrontEnd
 
     return TfFrontEnd(files.read_model(path), signature, outputs, bind=bind, custom=custom)
 
@@ -75,11 +75,11 @@ def _check_signature(path: Path, wanted: str | None, held: str | None) -> None:
 def write_model(module: Module, path: PathLike) -> None:
     path = Path(path)
     if path.suffix.lower() == ".sjit":
-        from converter.sjit import write_sjit
+        from sparsejit.converter.sjit import write_sjit
 
         write_sjit(module, path)
     elif path.suffix.lower() == ".onnx":
-        from converter.onnx.export import write_onnx
+        from sparsejit.converter.onnx.export import write_onnx
 
         write_onnx(module, path)
     else:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Array, Value
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Array, Value
 
 # Integer keys that fill at least this share of their range index an array; the rest are searched.
 _DENSE_ENOUGH = 1 / 8

@@ -9,9 +9,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from converter import ir
-from converter.errors import Error, UnsupportedOpError
-from converter.ir import Array, Module, NeedsStatic, Source, Spec, TensorType, Value
+from sparsejit.converter import ir
+from sparsejit.converter.errors import Error, UnsupportedOpError
+from sparsejit.converter.ir import Array, Module, NeedsStatic, Source, Spec, TensorType, Value
 
 Level = Literal["rank", "shape", "value"]
 # What a request has told about the inputs, by part name: a narrower type, or the contents.

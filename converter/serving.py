@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.errors import InputError
-from converter.ir.graph import SPARSE_PARTS
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir.graph import SPARSE_PARTS
 
 _KEYS = ("signature_name", "inputs", "instances")
 _LARGE_EXPONENT = re.compile(r"\d[eE]\+?\d{3}")

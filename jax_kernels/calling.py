@@ -18,10 +18,10 @@ from jax import Array
 from jax.extend.core import get_opaque_trace_state
 from jax.typing import ArrayLike
 
-from converter.errors import InputError
 from jax_kernels import native
 from jax_kernels.padded.status import Code, describe
 from jax_kernels.reporting import report
+from sparsejit.converter.errors import InputError
 
 Operand = ArrayLike | Sequence[Any]
 Body = Callable[..., tuple[Any, Array | None]]

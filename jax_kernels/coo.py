@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from converter.errors import InputError
 from jax_kernels import calling, entries, padded
 from jax_kernels.calling import Operand
 from jax_kernels.padded.operands import only, require, widest_int
 from jax_kernels.padded.status import Code, first_failure
+from sparsejit.converter.errors import InputError
 
 _RESHAPING = [code for code in Code if Code.NEGATIVE_SIZE <= code <= Code.ENTRIES_WITHOUT_CELLS]
 

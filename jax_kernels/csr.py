@@ -3,13 +3,13 @@
 import jax.numpy as jnp
 from jax import Array
 
-from converter import limits
 from jax_kernels import calling, entries
 from jax_kernels.calling import Operand
 from jax_kernels.entries import Shape
 from jax_kernels.padded import csr
 from jax_kernels.padded.operands import index_array, only, prefix, require, shaped
 from jax_kernels.padded.status import Code, first_failure
+from sparsejit.converter import limits
 
 
 def csr_transpose(

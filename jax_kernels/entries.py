@@ -8,8 +8,6 @@ import numpy as np
 from jax import Array
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from converter import limits
-from converter.errors import InputError
 from jax_kernels import calling, padded
 from jax_kernels.calling import Operand
 from jax_kernels.padded.operands import (
@@ -22,6 +20,8 @@ from jax_kernels.padded.operands import (
     widest_int,
 )
 from jax_kernels.padded.status import Code, failure, first_entry, first_failure
+from sparsejit.converter import limits
+from sparsejit.converter.errors import InputError
 
 Shape = tuple[int, ...]
 

@@ -4,11 +4,11 @@ import math
 
 from jax import Array
 
-from converter import limits
 from jax_kernels import calling
 from jax_kernels.calling import Operand
 from jax_kernels.padded.operands import require
 from jax_kernels.padded.status import Code, describe
+from sparsejit.converter import limits
 
 
 def reshape(x: Operand, shape: Operand, allowzero: bool = False) -> Array:

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from converter.errors import Error, InputError, ModelError, UnsupportedOpError
+from sparsejit.converter.errors import Error, InputError, ModelError, UnsupportedOpError
 
 # These names bring in JAX, so each is imported at its first use: `sparsejit --help` needs none.
 _HOMES = {
@@ -11,7 +11,7 @@ _HOMES = {
     "Model": "sparsejit.model",
     "RowSparseTensor": "jax_kernels",
     "SparseTensor": "jax_kernels",
-    "Storage": "converter.custom",
+    "Storage": "sparsejit.converter.custom",
     "check": "sparsejit.checking",
     "from_function": "sparsejit.api",
     "load": "sparsejit.api",
@@ -19,10 +19,10 @@ _HOMES = {
     "unregister_op": "sparsejit.custom_ops",
 }
 if TYPE_CHECKING:
-    from converter.custom import Storage
     from jax_kernels import CSRMatrix, RowSparseTensor, SparseTensor
     from sparsejit.api import from_function, load
     from sparsejit.checking import check
+    from sparsejit.converter.custom import Storage
     from sparsejit.custom_ops import register_op, unregister_op
     from sparsejit.model import Model
 else:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from converter.loading import PathLike, read_model
 from jax_kernels.runtime import CUSTOM_LOWERINGS, Options, bind_host_op
+from sparsejit.converter.loading import PathLike, read_model
 from sparsejit.model import Model
 
 
@@ -29,7 +29,7 @@ def from_function(function: Any, *specs: Any, device: Any = None) -> Model:
 
     `specs` are a `tf.TensorSpec`, `tf.SparseTensorSpec` or `tf.RaggedTensorSpec` per argument.
     """
-    from conformance.tracing import front_end_of
+    from sparsejit.conformance.tracing import front_end_of
 
     options = Options(device)
     return Model(front_end_of(function, specs, bind=bind_host_op, custom=CUSTOM_LOWERINGS), options)

@@ -18,8 +18,8 @@ except ModuleNotFoundError as error:
         f"{error}: install it with pip install 'sparsejit[beam]'", name=error.name
     ) from None
 
-from converter.errors import InputError, ModelError
 from sparsejit.api import load
+from sparsejit.converter.errors import InputError, ModelError
 from sparsejit.scoring.formats import BATCH_SIZE
 from sparsejit.scoring.scorer import Scored, Scorer, by_row
 

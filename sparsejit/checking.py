@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from conformance.checking import Requests, check_model
-from conformance.comparison import Bound, Rules, tolerances
-from conformance.reports.model_report import Report
-from converter.loading import PathLike
+from sparsejit.conformance.checking import Requests, check_model
+from sparsejit.conformance.comparison import Bound, Rules, tolerances
+from sparsejit.conformance.reports.model_report import Report
+from sparsejit.converter.loading import PathLike
 
 
 def check(

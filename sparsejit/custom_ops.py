@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-import converter.tf.ops  # noqa: F401  (fills the registry)
-from converter.custom import Storage
-from converter.errors import Error
-from converter.onnx.importer import supported_ops
-from converter.tf import registry
+import sparsejit.converter.tf.ops  # noqa: F401  (fills the registry)
 from jax_kernels.runtime.custom_ops import LOWERINGS
 from jax_kernels.runtime.custom_ops.definition import CustomOp
 from jax_kernels.runtime.custom_ops.lowering import FunctionLowering
+from sparsejit.converter.custom import Storage
+from sparsejit.converter.errors import Error
+from sparsejit.converter.onnx.importer import supported_ops
+from sparsejit.converter.tf import registry
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from converter import loading
-from converter.errors import InputError
-from converter.ir import Spec
-from converter.lowering import FrontEnd
 from jax_kernels.runtime import Options, Session
 from jax_kernels.runtime.trainable import JaxFunction, with_weights
+from sparsejit.converter import loading
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir import Spec
+from sparsejit.converter.lowering import FrontEnd
 
 
 class Model:

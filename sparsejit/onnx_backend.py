@@ -12,10 +12,10 @@ import onnx
 from onnx import helper, numpy_helper, shape_inference
 from onnx.backend import base
 
-from converter.errors import InputError, ModelError
-from converter.onnx.importer import OnnxFrontEnd
-from converter.onnx.tensors import as_stored, as_text, code_of
 from jax_kernels.runtime import CUSTOM_LOWERINGS, Options
+from sparsejit.converter.errors import InputError, ModelError
+from sparsejit.converter.onnx.importer import OnnxFrontEnd
+from sparsejit.converter.onnx.tensors import as_stored, as_text, code_of
 from sparsejit.model import Model
 
 __all__ = ["Backend", "prepare", "run_model", "run_node", "supports_device"]

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from conformance.checking import Requests
-from conformance.comparison import Bound, Rules, tolerances
-from conformance.functions import function_faults
-from converter.loading import PathLike
 from sparsejit.checking import check
+from sparsejit.conformance.checking import Requests
+from sparsejit.conformance.comparison import Bound, Rules, tolerances
+from sparsejit.conformance.functions import function_faults
+from sparsejit.converter.loading import PathLike
 
 __all__ = ["assert_function_conforms", "assert_model_conforms"]
 

@@ -11,14 +11,19 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import kernels
 
-from conformance.answers import Answer
-from conformance.comparison import Rules
-from conformance.generated import ops, programs
-from conformance.generated.draws import Call, Draw, Fed
-from conformance.generated.graphs import FOLDER, definition, raw_op, with_stand_ins_replaced
-from conformance.generated.recipes import SIGNATURE, USUAL_SIZE, Batch, Recipe, Request
-from conformance.oracles import Subject, TfGraph, TfSavedModel
-from converter import ir
+from sparsejit.conformance.answers import Answer
+from sparsejit.conformance.comparison import Rules
+from sparsejit.conformance.generated import ops, programs
+from sparsejit.conformance.generated.draws import Call, Draw, Fed
+from sparsejit.conformance.generated.graphs import (
+    FOLDER,
+    definition,
+    raw_op,
+    with_stand_ins_replaced,
+)
+from sparsejit.conformance.generated.recipes import SIGNATURE, USUAL_SIZE, Batch, Recipe, Request
+from sparsejit.conformance.oracles import Subject, TfGraph, TfSavedModel
+from sparsejit.converter import ir
 
 v1 = tf.compat.v1
 _GENERATORS = {

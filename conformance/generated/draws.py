@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Array
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Array
 
 _T = TypeVar("_T")
 Shape = Sequence[int]

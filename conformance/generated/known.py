@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conformance.answers import Answer
-from conformance.comparison import Rules, judge
-from conformance.generated.recipes import Batch, Request
-from converter.ir import Array
+from sparsejit.conformance.answers import Answer
+from sparsejit.conformance.comparison import Rules, judge
+from sparsejit.conformance.generated.recipes import Batch, Request
+from sparsejit.converter.ir import Array
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 import re
 
-import converter.tf.ops  # noqa: F401  (fills the registry)
-from conformance.generated.running import REQUESTS, graph_cases
-from conformance.suites import Case, Context
-from converter.tf.registry import LOWERINGS, STRUCTURAL
+import sparsejit.converter.tf.ops  # noqa: F401  (fills the registry)
+from sparsejit.conformance.generated.running import REQUESTS, graph_cases
+from sparsejit.conformance.suites import Case, Context
+from sparsejit.converter.tf.registry import LOWERINGS, STRUCTURAL
 
 # The ops that sparsejit exists for get twice as many graphs.
 _STRESSED = re.compile(r"^(Sparse(?!Matrix)|Gather|Ragged|Unique|Where)")

@@ -1,7 +1,7 @@
 """The `programs` suite: random chains of ops under dynamic sizes."""
 
-from conformance.generated.running import graph_cases
-from conformance.suites import Case, Context
+from sparsejit.conformance.generated.running import graph_cases
+from sparsejit.conformance.suites import Case, Context
 
 KINDS = ("sparse", "ragged", "dense", "control", "lookup", "segments")
 _USUAL_CASES = 960

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from conformance.answers import Answer
-from conformance.comparison import Rules
-from conformance.oracles import Oracles, Subject, TfTask
-from converter.errors import Error
-from converter.ir import Array
+from sparsejit.conformance.answers import Answer
+from sparsejit.conformance.comparison import Rules
+from sparsejit.conformance.oracles import Oracles, Subject, TfTask
+from sparsejit.converter.errors import Error
+from sparsejit.converter.ir import Array
 
 USUAL_SIZE = 6
 SIGNATURE = "serving_default"

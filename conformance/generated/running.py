@@ -8,15 +8,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from conformance.answers import Answer
-from conformance.generated.known import Mismatch, explain
-from conformance.generated.recipes import Batch, Recipe, Request, generate
-from conformance.recordings import save_recording
-from conformance.results import STATUSES, Result
-from conformance.running import poisoned, read_model
-from conformance.suites import Case, Context
-from conformance.trials import Candidate, Trial
 from jax_kernels import native
+from sparsejit.conformance.answers import Answer
+from sparsejit.conformance.generated.known import Mismatch, explain
+from sparsejit.conformance.generated.recipes import Batch, Recipe, Request, generate
+from sparsejit.conformance.recordings import save_recording
+from sparsejit.conformance.results import STATUSES, Result
+from sparsejit.conformance.running import poisoned, read_model
+from sparsejit.conformance.suites import Case, Context
+from sparsejit.conformance.trials import Candidate, Trial
 
 REQUESTS = 40  # for each graph, which shares the cost of compiling it
 _SMALLER = (1, 2, 3)  # the sizes that shrinking tries

@@ -6,7 +6,7 @@
 Nothing that an oracle does raises here: see `Answer`. This process imports neither library.
 """
 
-from conformance.oracles.process import Oracles
-from conformance.oracles.subjects import OnnxModel, Subject, TfGraph, TfSavedModel, TfTask
+from sparsejit.conformance.oracles.process import Oracles
+from sparsejit.conformance.oracles.subjects import OnnxModel, Subject, TfGraph, TfSavedModel, TfTask
 
 __all__ = ["OnnxModel", "Oracles", "Subject", "TfGraph", "TfSavedModel", "TfTask"]

@@ -10,9 +10,9 @@ import onnx
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
-from conformance.oracles.subjects import OnnxModel, Rejected, Unavailable
-from converter import ir
-from converter.ir import Array
+from sparsejit.conformance.oracles.subjects import OnnxModel, Rejected, Unavailable
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Array
 
 VERSION = onnxruntime.__version__
 _FATAL_ONLY = 4

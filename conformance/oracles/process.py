@@ -11,9 +11,9 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from conformance.answers import Answer
-from conformance.oracles.subjects import Subject
-from converter.ir import Array
+from sparsejit.conformance.answers import Answer
+from sparsejit.conformance.oracles.subjects import Subject
+from sparsejit.converter.ir import Array
 
 DEFAULT_TIMEOUT = 120.0  # seconds
 _START_TIMEOUT = 300.0

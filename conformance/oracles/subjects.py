@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Protocol
 
-from converter.ir import Array
+from sparsejit.converter.ir import Array
 
 
 @dataclass(frozen=True)

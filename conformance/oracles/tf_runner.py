@@ -11,11 +11,11 @@ from google.protobuf import text_format
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph_def
 from tensorflow.python.saved_model.loader_impl import get_asset_tensors, parse_saved_model
 
-from conformance.oracles import tf_safety, tf_signatures
-from conformance.oracles.subjects import Rejected, TfGraph, TfSavedModel, Unavailable
-from converter import ir
-from converter.ir import Array
-from converter.tf.files.call_signature import CALL
+from sparsejit.conformance.oracles import tf_safety, tf_signatures
+from sparsejit.conformance.oracles.subjects import Rejected, TfGraph, TfSavedModel, Unavailable
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Array
+from sparsejit.converter.tf.files.call_signature import CALL
 
 VERSION = tf.__version__
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")

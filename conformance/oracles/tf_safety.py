@@ -8,9 +8,9 @@ from typing import Any
 
 from tensorflow.python.framework import op_def_registry
 
-import converter.tf.ops  # noqa: F401  (fills the registry)
-from conformance.oracles.subjects import Unavailable
-from converter.tf.registry import LOWERINGS, REFUSALS, STRUCTURAL
+import sparsejit.converter.tf.ops  # noqa: F401  (fills the registry)
+from sparsejit.conformance.oracles.subjects import Unavailable
+from sparsejit.converter.tf.registry import LOWERINGS, REFUSALS, STRUCTURAL
 
 _REACHES_OUT = {REFUSALS[op] for op in ("ReadFile", "PyFunc", "Rpc")}
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")

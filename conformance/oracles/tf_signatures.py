@@ -7,10 +7,10 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.util import nest
 
-from conformance.oracles.subjects import Unavailable
-from converter.ir.graph import SPARSE_PARTS
-from converter.tf.files.call_signature import CALL, name_arguments, name_results
-from converter.tf.files.signatures import RAGGED_SPEC, SPARSE_SPEC, ragged_names
+from sparsejit.conformance.oracles.subjects import Unavailable
+from sparsejit.converter.ir.graph import SPARSE_PARTS
+from sparsejit.converter.tf.files.call_signature import CALL, name_arguments, name_results
+from sparsejit.converter.tf.files.signatures import RAGGED_SPEC, SPARSE_SPEC, ragged_names
 
 
 def tensor_names(infos: Mapping[str, Any]) -> dict[str, str]:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from conformance.answers import Answer
-from conformance.oracles.subjects import Loaded, Rejected, Subject, TfTask, Unavailable
-from converter.ir import Array
+from sparsejit.conformance.answers import Answer
+from sparsejit.conformance.oracles.subjects import Loaded, Rejected, Subject, TfTask, Unavailable
+from sparsejit.converter.ir import Array
 
 _RUNNERS = {"tensorflow": "tf_runner", "onnxruntime": "ort_runner"}
 _MODELS_KEPT = 4

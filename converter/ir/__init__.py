@@ -12,13 +12,22 @@ their modules: `ir.text`, `ir.records` and `ir.serialized`.
 """
 
 # ruff: noqa: F401, F403
-from converter.ir.builder import OPS, Builder, Op, as_value, constant, current, weight
-from converter.ir.compose import *
-from converter.ir.graph import Graph, Module, NeedsStatic, Node, Source, Spec, Value, part_names
-from converter.ir.ops import records, serialized, text
-from converter.ir.ops.control import branch, check, custom, join_branches, loop
-from converter.ir.ops.elementwise import *
-from converter.ir.ops.indexing import (
+from sparsejit.converter.ir.builder import OPS, Builder, Op, as_value, constant, current, weight
+from sparsejit.converter.ir.compose import *
+from sparsejit.converter.ir.graph import (
+    Graph,
+    Module,
+    NeedsStatic,
+    Node,
+    Source,
+    Spec,
+    Value,
+    part_names,
+)
+from sparsejit.converter.ir.ops import records, serialized, text
+from sparsejit.converter.ir.ops.control import branch, check, custom, join_branches, loop
+from sparsejit.converter.ir.ops.elementwise import *
+from sparsejit.converter.ir.ops.indexing import (
     gather,
     gather_elements,
     gather_nd,
@@ -26,9 +35,15 @@ from converter.ir.ops.indexing import (
     scatter_nd,
     unique,
 )
-from converter.ir.ops.linear import conv, matmul, pool, random
-from converter.ir.ops.reductions import arg_reduce, cumulative, search_sorted, softmax, top_k
-from converter.ir.ops.shapes import (
+from sparsejit.converter.ir.ops.linear import conv, matmul, pool, random
+from sparsejit.converter.ir.ops.reductions import (
+    arg_reduce,
+    cumulative,
+    search_sorted,
+    softmax,
+    top_k,
+)
+from sparsejit.converter.ir.ops.shapes import (
     broadcast_to,
     concat,
     ensure_shape,
@@ -42,12 +57,12 @@ from converter.ir.ops.shapes import (
     tile,
     transpose,
 )
-from converter.ir.ops.sparse import (
+from sparsejit.converter.ir.ops.sparse import (
     embedding_bag,
     sparse_fill_empty_rows,
     sparse_reorder,
     sparse_reshape,
     sparse_to_dense,
 )
-from converter.ir.types import *
-from converter.ir.validation import validate
+from sparsejit.converter.ir.types import *
+from sparsejit.converter.ir.validation import validate

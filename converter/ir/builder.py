@@ -10,10 +10,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from converter import limits
-from converter.errors import InputError, ModelError
-from converter.ir.graph import MAX_RANK, Graph, Node, Source, Value
-from converter.ir.types import DTYPES, STRING, Array, TensorType, is_float, is_integer, product
+from sparsejit.converter import limits
+from sparsejit.converter.errors import InputError, ModelError
+from sparsejit.converter.ir.graph import MAX_RANK, Graph, Node, Source, Value
+from sparsejit.converter.ir.types import (
+    DTYPES,
+    STRING,
+    Array,
+    TensorType,
+    is_float,
+    is_integer,
+    product,
+)
 
 # Folding may make a constant this much larger than its operands, in elements.
 FOLD_GROWTH = 4096
@@ -102,7 +110,7 @@ def as_value(operand: Any, dtype: np.dtype | None = None) -> Value:
     if isinstance(operand, Value):
         return operand
     if isinstance(operand, list | tuple) and any(isinstance(item, Value) for item in operand):
-        from converter.ir.compose import vector
+        from sparsejit.converter.ir.compose import vector
 
         return vector(*operand)
     if dtype is not None and not is_float(dtype) and isinstance(operand, float):

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from converter.errors import ModelError
-from converter.ir.builder import as_value, constant
-from converter.ir.graph import Value
-from converter.ir.ops.control import check
-from converter.ir.ops.elementwise import convert, equal, maximum, minimum, select
-from converter.ir.ops.indexing import gather, nonzero, scatter_nd
-from converter.ir.ops.linear import contract
-from converter.ir.ops.reductions import accumulator, cumulative, reduce
-from converter.ir.ops.shapes import (
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir.builder import as_value, constant
+from sparsejit.converter.ir.graph import Value
+from sparsejit.converter.ir.ops.control import check
+from sparsejit.converter.ir.ops.elementwise import convert, equal, maximum, minimum, select
+from sparsejit.converter.ir.ops.indexing import gather, nonzero, scatter_nd
+from sparsejit.converter.ir.ops.linear import contract
+from sparsejit.converter.ir.ops.reductions import accumulator, cumulative, reduce
+from sparsejit.converter.ir.ops.shapes import (
     broadcast_to,
     concat,
     ensure_shape,
@@ -26,7 +26,7 @@ from converter.ir.ops.shapes import (
     slice_axis,
     transpose,
 )
-from converter.ir.types import BOOL, INT64, STRING, identity_of, normalize_axis
+from sparsejit.converter.ir.types import BOOL, INT64, STRING, identity_of, normalize_axis
 
 Axes = int | Sequence[int] | None
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from converter.ir.types import INT64, Array, Dim, Shape, TensorType, normalize_axis
+from sparsejit.converter.ir.types import INT64, Array, Dim, Shape, TensorType, normalize_axis
 
 
 class NeedsStatic(Exception):
@@ -21,7 +21,7 @@ class NeedsStatic(Exception):
 
 def _operator(op: str, *, reflected: bool = False) -> Any:
     def method(*operands: Any) -> Value:
-        from converter.ir.builder import OPS
+        from sparsejit.converter.ir.builder import OPS
 
         return OPS[op](*(operands[::-1] if reflected else operands))
 
@@ -98,7 +98,7 @@ class Value:
         return None
 
     def __getitem__(self, key: Any) -> Value:
-        from converter.ir.compose import subscript
+        from sparsejit.converter.ir.compose import subscript
 
         return subscript(self, key)
 
@@ -178,7 +178,7 @@ class Graph:
         return list(dict.fromkeys(value for value in used if value.data is not None))
 
     def __str__(self) -> str:
-        from converter.ir.printing import format_graph
+        from sparsejit.converter.ir.printing import format_graph
 
         return format_graph(self)
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from converter import limits
-from converter.errors import Error, InputError, ModelError
-from converter.ir.builder import OPS
-from converter.ir.graph import Graph, Node, Value
-from converter.ir.ops.control import truth
-from converter.ir.types import Array
+from sparsejit.converter import limits
+from sparsejit.converter.errors import Error, InputError, ModelError
+from sparsejit.converter.ir.builder import OPS
+from sparsejit.converter.ir.graph import Graph, Node, Value
+from sparsejit.converter.ir.ops.control import truth
+from sparsejit.converter.ir.types import Array
 
 Step = Callable[..., Any]  # operands in; an array, or a tuple of them, out
 Binder = Callable[[Node], Step | None]

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from converter.ir.graph import Graph, Value
-from converter.ir.types import dtype_name
+from sparsejit.converter.ir.graph import Graph, Value
+from sparsejit.converter.ir.types import dtype_name
 
 _ELEMENTS_SHOWN = 8
 

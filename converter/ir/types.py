@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
-from converter.errors import ModelError
+from sparsejit.converter.errors import ModelError
 
 Array = npt.NDArray[Any]
 Dim = int | None

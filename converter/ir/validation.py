@@ -1,9 +1,9 @@
 """Checking that a graph is well formed."""
 
-from converter.errors import ModelError
-from converter.ir.builder import OPS
-from converter.ir.graph import Graph, NeedsStatic, Node, Value
-from converter.ir.types import BOOL, DTYPES, TensorType, fits
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir.builder import OPS
+from sparsejit.converter.ir.graph import Graph, NeedsStatic, Node, Value
+from sparsejit.converter.ir.types import BOOL, DTYPES, TensorType, fits
 
 
 def validate(graph: Graph) -> None:

@@ -15,11 +15,11 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto
 
-from converter import ir, limits
-from converter.errors import ModelError
-from converter.ir import Array, Value
-from converter.onnx.tensors import Sparse, TensorReader, Unreadable
-from converter.tf.files.folder import Folder, refuse_other_formats
+from sparsejit.converter import ir, limits
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Array, Value
+from sparsejit.converter.onnx.tensors import Sparse, TensorReader, Unreadable
+from sparsejit.converter.tf.files.folder import Folder, refuse_other_formats
 
 Opsets = Mapping[str, int]
 Stored = Value | Sparse | Unreadable

@@ -8,16 +8,16 @@ from typing import Any
 import onnx
 from onnx import defs
 
-import converter.onnx.ops  # noqa: F401  (fills the registry)
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Module, Source, Spec, Value
-from converter.ir.graph import MAX_RANK, SPARSE_PARTS
-from converter.lowering import Known, Lowering, NeedsInputs, Refused, declare_inputs
-from converter.onnx import interface, registry, standard
-from converter.onnx.graphs import read_model
-from converter.onnx.scope import Scope, Session, TooLarge, dense
-from converter.onnx.tensors import DTYPES, Sparse, Unreadable, type_name
+import sparsejit.converter.onnx.ops  # noqa: F401  (fills the registry)
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Module, Source, Spec, Value
+from sparsejit.converter.ir.graph import MAX_RANK, SPARSE_PARTS
+from sparsejit.converter.lowering import Known, Lowering, NeedsInputs, Refused, declare_inputs
+from sparsejit.converter.onnx import interface, registry, standard
+from sparsejit.converter.onnx.graphs import read_model
+from sparsejit.converter.onnx.scope import Scope, Session, TooLarge, dense
+from sparsejit.converter.onnx.tensors import DTYPES, Sparse, Unreadable, type_name
 
 # Before it, every initializer had to be listed as an input.
 _FIRST_IR_WITH_DEFAULTS = 4

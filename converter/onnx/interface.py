@@ -8,10 +8,10 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Module, Spec
-from converter.sjit.schema import field, shape_field
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Module, Spec
+from sparsejit.converter.sjit.schema import field, shape_field
 
 METADATA_KEY = "sparsejit.interface"
 

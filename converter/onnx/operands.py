@@ -5,10 +5,10 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from converter import ir
-from converter.ir import Value
-from converter.ir.ops.reductions import accumulator
-from converter.lowering import Unsupported
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.ir.ops.reductions import accumulator
+from sparsejit.converter.lowering import Unsupported
 
 _Choice = TypeVar("_Choice")
 

@@ -12,7 +12,7 @@ optionals. An op with no lowering is expanded through its function body in the s
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, TypeVar
 
-from converter.lowering import Lowering
+from sparsejit.converter.lowering import Lowering
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

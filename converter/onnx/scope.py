@@ -8,13 +8,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from converter import ir, limits
-from converter.errors import ModelError
-from converter.ir import Source, Value
-from converter.lowering import Lowering, Refused, Unsupported, attempt
-from converter.onnx import registry, standard
-from converter.onnx.graphs import Function, OnnxGraph, OnnxModel, OnnxNode, Opsets, Reference
-from converter.onnx.tensors import Sparse, Unreadable
+from sparsejit.converter import ir, limits
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Source, Value
+from sparsejit.converter.lowering import Lowering, Refused, Unsupported, attempt
+from sparsejit.converter.onnx import registry, standard
+from sparsejit.converter.onnx.graphs import (
+    Function,
+    OnnxGraph,
+    OnnxModel,
+    OnnxNode,
+    Opsets,
+    Reference,
+)
+from sparsejit.converter.onnx.tensors import Sparse, Unreadable
 
 
 class _Blocked(Exception):

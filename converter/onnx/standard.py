@@ -9,11 +9,11 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, defs, helper, numpy_helper
 
-from converter.errors import ModelError
-from converter.ir import NeedsStatic, Value
-from converter.lowering import Unsupported
-from converter.onnx.graphs import Function, GraphReader, OnnxGraph, OnnxNode, Opsets
-from converter.onnx.tensors import Sparse, code_of
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import NeedsStatic, Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.onnx.graphs import Function, GraphReader, OnnxGraph, OnnxNode, Opsets
+from sparsejit.converter.onnx.tensors import Sparse, code_of
 
 Schema = Any  # an onnx.defs.OpSchema, whose type stubs lack most of what is used here
 

@@ -10,13 +10,13 @@ import numpy.typing as npt
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from converter import ir, limits
-from converter.aligned import aligned_bytes
-from converter.errors import ModelError
-from converter.ir import Array, Value
-from converter.ir.graph import MAX_RANK
-from converter.lowering import Unsupported
-from converter.tf.files.folder import Folder
+from sparsejit.converter import ir, limits
+from sparsejit.converter.aligned import aligned_bytes
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Array, Value
+from sparsejit.converter.ir.graph import MAX_RANK
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.files.folder import Folder
 
 _NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
 _SPELLINGS = {"float": "float32", "double": "float64"}

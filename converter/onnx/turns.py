@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from converter import ir
-from converter.ir import Value
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
 
 
 class Turn(NamedTuple):

@@ -1,12 +1,12 @@
 """Passes: each a function from graph to graph that keeps the results and the errors."""
 
-from converter.ir import Graph
-from converter.passes.deduplicate import deduplicate
-from converter.passes.fold import fold, freeze
-from converter.passes.fuse import fuse
-from converter.passes.inline import inline
-from converter.passes.merge_partitions import merge_partitions
-from converter.passes.prune import prune
+from sparsejit.converter.ir import Graph
+from sparsejit.converter.passes.deduplicate import deduplicate
+from sparsejit.converter.passes.fold import fold, freeze
+from sparsejit.converter.passes.fuse import fuse
+from sparsejit.converter.passes.inline import inline
+from sparsejit.converter.passes.merge_partitions import merge_partitions
+from sparsejit.converter.passes.prune import prune
 
 __all__ = [
     "deduplicate",

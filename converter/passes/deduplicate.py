@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable, Sequence
 
-from converter import ir
-from converter.ir import Builder, Graph, Node, Value
-from converter.passes.rewriting import rewrite
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Builder, Graph, Node, Value
+from sparsejit.converter.passes.rewriting import rewrite
 
 _LARGEST_COMPARED = 4096  # elements; larger constants are the same only if they are one object
 

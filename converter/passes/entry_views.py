@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from converter import ir
-from converter.ir import Value
-from converter.passes.rewriting import made_by
-from converter.passes.symbols import Symbol, Symbols
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.passes.rewriting import made_by
+from sparsejit.converter.passes.symbols import Symbol, Symbols
 
 # These raise on some integers, and the earlier list may hold entries that were dropped for that.
 _PARTIAL = {"divide", "floor_divide", "floor_mod", "truncate_mod", "power"}

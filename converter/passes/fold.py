@@ -4,10 +4,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from converter import ir
-from converter.ir import Graph, Node, Value
-from converter.passes.rewriting import made_by, rewrite
-from converter.passes.symbols import Symbol, Symbols
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Graph, Node, Value
+from sparsejit.converter.passes.rewriting import made_by, rewrite
+from sparsejit.converter.passes.symbols import Symbol, Symbols
 
 
 def fold(graph: Graph) -> Graph:

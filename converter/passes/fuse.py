@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from converter import ir
-from converter.ir import Graph, Node, Value
-from converter.passes.entry_views import Distinct, Filled, Kept, Views
-from converter.passes.rewriting import holds, made_by, rewrite
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Graph, Node, Value
+from sparsejit.converter.passes.entry_views import Distinct, Filled, Kept, Views
+from sparsejit.converter.passes.rewriting import holds, made_by, rewrite
 
 
 @dataclass(frozen=True)

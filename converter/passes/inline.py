@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from converter import ir
-from converter.ir import Graph, Node, Value
-from converter.passes.rewriting import holds, replay, rewrite
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Graph, Node, Value
+from sparsejit.converter.passes.rewriting import holds, replay, rewrite
 
 
 def inline(graph: Graph) -> Graph:

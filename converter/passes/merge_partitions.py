@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Graph, Node, Value
-from converter.passes.rewriting import made_by, rewrite
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Graph, Node, Value
+from sparsejit.converter.passes.rewriting import made_by, rewrite
 
 # Merging copies the partitions, which a larger table cannot afford.
 _MOST_BYTES = 256 << 20

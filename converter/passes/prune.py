@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from converter import ir
-from converter.ir import Graph, Node, Value
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Graph, Node, Value
 
 
 def has_effect(node: Node) -> bool:

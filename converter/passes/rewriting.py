@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from converter import ir
-from converter.ir import Graph, Node, Value
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Graph, Node, Value
 
 # Given a node and its rebuilt operands: the values to use in place of its results, or None.
 Rule = Callable[[Node, Sequence[Value]], Sequence[Value] | Value | None]

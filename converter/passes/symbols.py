@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from converter import ir
-from converter.errors import InputError
-from converter.ir import Node, Value
-from converter.ir.graph import MAX_RANK
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir import Node, Value
+from sparsejit.converter.ir.graph import MAX_RANK
 
 
 class Symbol(NamedTuple):

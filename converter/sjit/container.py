@@ -8,8 +8,8 @@ from typing import Any, BinaryIO
 
 import google_crc32c
 
-from converter.aligned import ALIGNMENT
-from converter.errors import ModelError
+from sparsejit.converter.aligned import ALIGNMENT
+from sparsejit.converter.errors import ModelError
 
 MAGIC = b"\x89SJIT\r\n\x1a"
 FORMAT_VERSION = 1

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from converter import ir, limits
-from converter.errors import ModelError
-from converter.ir import Graph, Module, Node, Source, Spec, TensorType, Value
-from converter.sjit.container import ContainerReader
-from converter.sjit.schema import checked_attributes, dtype_field, field, shape_field
-from converter.sjit.tensors import read_tensor
+from sparsejit.converter import ir, limits
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Graph, Module, Node, Source, Spec, TensorType, Value
+from sparsejit.converter.sjit.container import ContainerReader
+from sparsejit.converter.sjit.schema import checked_attributes, dtype_field, field, shape_field
+from sparsejit.converter.sjit.tensors import read_tensor
 
 _Item = TypeVar("_Item")
 

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from converter import ir
-from converter.errors import ModelError
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
 
 _MAX_AXES = 64  # NumPy's own limit
 

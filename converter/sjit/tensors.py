@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir, limits
-from converter.errors import ModelError
-from converter.ir import Array
-from converter.sjit.container import ContainerReader, ContainerWriter
-from converter.sjit.schema import dtype_field, field, shape_field
+from sparsejit.converter import ir, limits
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Array
+from sparsejit.converter.sjit.container import ContainerReader, ContainerWriter
+from sparsejit.converter.sjit.schema import dtype_field, field, shape_field
 
 _LENGTH = np.dtype("<u8")
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.atomic import atomic_path
-from converter.errors import ModelError
-from converter.ir import Array, Graph, Module, Spec, TensorType, Value
-from converter.sjit.container import ContainerWriter
-from converter.sjit.reader import read_module
-from converter.sjit.tensors import write_tensor
+from sparsejit.converter import ir
+from sparsejit.converter.atomic import atomic_path
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Array, Graph, Module, Spec, TensorType, Value
+from sparsejit.converter.sjit.container import ContainerWriter
+from sparsejit.converter.sjit.reader import read_module
+from sparsejit.converter.sjit.tensors import write_tensor
 
 
 def write_sjit(module: Module, path: str | os.PathLike[str]) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from converter import ir
-from converter.custom import CustomLowering, Storage, grouped
-from converter.ir import Value
-from converter.lowering import Lowering, Unsupported
-from converter.tf.ops import coo, row_splits
-from converter.tf.ops.csr import CsrMatrix
+from sparsejit.converter import ir
+from sparsejit.converter.custom import CustomLowering, Storage, grouped
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Lowering, Unsupported
+from sparsejit.converter.tf.ops import coo, row_splits
+from sparsejit.converter.tf.ops.csr import CsrMatrix
 
 
 def with_variants(custom: Mapping[str, Lowering]) -> dict[str, Lowering]:

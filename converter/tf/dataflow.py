@@ -10,9 +10,9 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from converter.errors import ModelError
-from converter.tf.files import Ref, TfGraph, TfNode
-from converter.tf.files.graphs import reachable
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files import Ref, TfGraph, TfNode
+from sparsejit.converter.tf.files.graphs import reachable
 
 
 class Side(NamedTuple):

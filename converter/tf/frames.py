@@ -11,16 +11,16 @@ from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from converter import ir, limits
-from converter.errors import ModelError
-from converter.ir import Array, Source, Value
-from converter.ir.interpreter import Binder, Interpreter
-from converter.lowering import Lowering, Refused, Unsupported, attempt
-from converter.passes import prune
-from converter.tf.dataflow import Dataflow, Guard
-from converter.tf.files import FunctionRef, TfGraph, TfModel, TfNode
-from converter.tf.handles import Resource, dereference
-from converter.tf.registry import REFUSALS, STRUCTURAL, is_implied
+from sparsejit.converter import ir, limits
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Array, Source, Value
+from sparsejit.converter.ir.interpreter import Binder, Interpreter
+from sparsejit.converter.lowering import Lowering, Refused, Unsupported, attempt
+from sparsejit.converter.passes import prune
+from sparsejit.converter.tf.dataflow import Dataflow, Guard
+from sparsejit.converter.tf.files import FunctionRef, TfGraph, TfModel, TfNode
+from sparsejit.converter.tf.handles import Resource, dereference
+from sparsejit.converter.tf.registry import REFUSALS, STRUCTURAL, is_implied
 
 Ref = tuple[str, int]
 Task = Generator[Any, Any, Any]

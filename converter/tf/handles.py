@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from converter.ir import Value
-from converter.lowering import Refused, Unsupported
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Refused, Unsupported
 
 
 class Handle:

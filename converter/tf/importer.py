@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-import converter.tf.ops  # noqa: F401  (fills the registry)
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Module, Spec, Value
-from converter.ir.interpreter import Binder
-from converter.lowering import Known, Lowering, Refused, declare_inputs
-from converter.tf.custom import with_variants
-from converter.tf.files import Sparse, Tensor, TfModel
-from converter.tf.files.types import UNKNOWN_TYPE
-from converter.tf.frames import Frame, Ref, Session, run
-from converter.tf.handles import Resource
-from converter.tf.ops.variables import stored
-from converter.tf.registry import LOWERINGS
+import sparsejit.converter.tf.ops  # noqa: F401  (fills the registry)
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Module, Spec, Value
+from sparsejit.converter.ir.interpreter import Binder
+from sparsejit.converter.lowering import Known, Lowering, Refused, declare_inputs
+from sparsejit.converter.tf.custom import with_variants
+from sparsejit.converter.tf.files import Sparse, Tensor, TfModel
+from sparsejit.converter.tf.files.types import UNKNOWN_TYPE
+from sparsejit.converter.tf.frames import Frame, Ref, Session, run
+from sparsejit.converter.tf.handles import Resource
+from sparsejit.converter.tf.ops.variables import stored
+from sparsejit.converter.tf.registry import LOWERINGS
 
 _TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
 # Up to this GraphDef version, a placeholder of unknown shape was written as a scalar.

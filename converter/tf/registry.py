@@ -9,7 +9,7 @@ inputs arrive as they are, with variables unread.
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
-from converter.lowering import Lowering
+from sparsejit.converter.lowering import Lowering
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from converter.errors import ModelError
-from converter.ir import STRING, Array, is_integer
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import STRING, Array, is_integer
 
 _LINE_NUMBER, _WHOLE_LINE = -1, -2
 

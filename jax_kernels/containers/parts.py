@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from converter.errors import InputError
 from jax_kernels import calling
 from jax_kernels.padded.operands import require, widest_int
 from jax_kernels.padded.status import Code, describe
+from sparsejit.converter.errors import InputError
 
 Part = Any  # A NumPy array, a JAX array, or whatever a tree map has put in its place.
 

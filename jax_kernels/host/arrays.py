@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from converter.errors import InputError
 from jax_kernels import native
+from sparsejit.converter.errors import InputError
 
 Array = np.ndarray
 Routine = Callable[..., Array]

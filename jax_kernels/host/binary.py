@@ -5,9 +5,9 @@ import re
 
 import numpy as np
 
-from converter.errors import InputError
-from converter.limits import check_allocation
 from jax_kernels.host.arrays import Array, elements, map_strings
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.limits import check_allocation
 
 _BASE64 = re.compile(rb"[\w-]*={0,2}")
 

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from converter.errors import InputError
 from jax_kernels.host.arrays import (
     Array,
     Routine,
@@ -17,6 +16,7 @@ from jax_kernels.host.arrays import (
     splits_of,
     tensor,
 )
+from sparsejit.converter.errors import InputError
 
 _TRAIL_BYTES = bytes(range(0x80, 0xC0))
 # Where TensorFlow counts UTF-8 characters it does not validate them.

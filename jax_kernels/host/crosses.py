@@ -10,8 +10,6 @@ from functools import partial
 
 import numpy as np
 
-from converter.errors import InputError
-from converter.limits import check_allocation
 from jax_kernels.host import hashes
 from jax_kernels.host.arrays import (
     Array,
@@ -24,6 +22,8 @@ from jax_kernels.host.arrays import (
     splits_of,
     tensor,
 )
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.limits import check_allocation
 
 _TOO_MANY = 2.0**53  # Below this, floats count exactly.
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from converter.errors import InputError
 from jax_kernels.host.arrays import Array, Routine, fastest, map_strings, tensor
+from sparsejit.converter.errors import InputError
 
 _INTEGER = re.compile(rb"([+-]?)0*([1-9]\d{0,19}|0)")
 _DECIMAL = re.compile(rb"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I)

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from converter.errors import InputError
 from jax_kernels.host import wire
+from sparsejit.converter.errors import InputError
 
 Name = str | bytes
 

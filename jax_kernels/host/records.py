@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from converter.errors import InputError
-from converter.limits import check_allocation
 from jax_kernels.host import wire
 from jax_kernels.host.arrays import (
     Array,
@@ -19,6 +17,8 @@ from jax_kernels.host.arrays import (
     splits_of,
     tensor,
 )
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.limits import check_allocation
 
 _DTYPES = (np.dtype(object), np.dtype(np.float32), np.dtype(np.int64))  # By kind.
 _BITS = (np.dtype(object), np.dtype(np.uint32), np.dtype(np.uint64))

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import re2
 
-from converter.errors import ModelError
 from jax_kernels.host.arrays import Routine, map_strings
 from jax_kernels.host.characters import byte_mapper
+from sparsejit.converter.errors import ModelError
 
 Replace = Callable[[bytes], bytes]
 

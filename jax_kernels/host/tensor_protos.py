@@ -5,11 +5,11 @@ import math
 
 import numpy as np
 
-from converter.errors import InputError
-from converter.limits import check_allocation
 from jax_kernels.host.arrays import Array, elements, row_lengths, splits_of, tensor
 from jax_kernels.host.record_writer import _field, _varint
 from jax_kernels.host.wire import MalformedError, Reader, delimited
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.limits import check_allocation
 
 _TYPE_NUMBERS = {
     "float32": 1,

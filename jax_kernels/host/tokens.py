@@ -6,8 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from converter.errors import InputError
-from converter.limits import check_allocation
 from jax_kernels.host.arrays import (
     Array,
     Routine,
@@ -19,6 +17,8 @@ from jax_kernels.host.arrays import (
     splits_of,
     tensor,
 )
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.limits import check_allocation
 
 
 def delimiter_splitter(delimiters: bytes, skip_empty: bool) -> TupleRoutine:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Literal
 
-from converter.errors import Error
+from sparsejit.converter.errors import Error
 
 Kernels = Literal["native", "portable"]
 

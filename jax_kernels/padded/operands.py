@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from converter.errors import InputError
+from sparsejit.converter.errors import InputError
 
 Length = np.integer | Array
 Count = Length | int | None

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 from jax import lax
 
-from converter import ir
-from converter.ir import Value
 from jax_kernels.calling import is_traced
 from jax_kernels.runtime.buckets import round_up
 from jax_kernels.runtime.sizes import Extent
 from jax_kernels.runtime.tensor import Tensor
 from jax_kernels.runtime.trace import Trace
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
 
 _LARGEST_PADDED_ELEMENT = 1 << 16
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.errors import InputError
-from converter.ir import Array, TensorType
 from jax_kernels import native
 from jax_kernels.calling import is_traced
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir import Array, TensorType
 
 _FEW_STRINGS = 64  # checked sooner than the native routine is found
 

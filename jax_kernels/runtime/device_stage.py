@@ -5,11 +5,6 @@ import itertools
 import threading
 from collections.abc import Hashable, Sequence
 
-from converter import ir, limits
-from converter.errors import InputError, ModelError
-from converter.ir import Array, Graph
-from converter.ir.interpreter import located
-from converter.passes.symbols import Symbols
 from jax_kernels.runtime.buckets import Buckets, Role, round_up
 from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.placement import Weights
@@ -17,6 +12,11 @@ from jax_kernels.runtime.program import Outcome, Program
 from jax_kernels.runtime.program_cache import ProgramCache
 from jax_kernels.runtime.trace import NeedsExact, Report, Site, TooLarge
 from jax_kernels.runtime.tracking import size_values
+from sparsejit.converter import ir, limits
+from sparsejit.converter.errors import InputError, ModelError
+from sparsejit.converter.ir import Array, Graph
+from sparsejit.converter.ir.interpreter import located
+from sparsejit.converter.passes.symbols import Symbols
 
 _LONGEST_SHAPE = 16
 _NARROW_ROW = 8  # elements

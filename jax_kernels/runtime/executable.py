@@ -7,11 +7,6 @@ from typing import Any
 
 from jax.sharding import Mesh
 
-from converter import ir
-from converter.errors import UnsupportedOpError
-from converter.ir import Array, Graph, Node, Value
-from converter.ir.interpreter import Interpreter, Step
-from converter.passes.symbols import Symbols
 from jax_kernels import native
 from jax_kernels.runtime.custom_ops.step import CustomStep
 from jax_kernels.runtime.device_stage import DeviceStage
@@ -21,6 +16,11 @@ from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.partition import partition
 from jax_kernels.runtime.placement import Weights, find_device
 from jax_kernels.runtime.trace import NeedsHost
+from sparsejit.converter import ir
+from sparsejit.converter.errors import UnsupportedOpError
+from sparsejit.converter.ir import Array, Graph, Node, Value
+from sparsejit.converter.ir.interpreter import Interpreter, Step
+from sparsejit.converter.passes.symbols import Symbols
 
 _PLAUSIBLE_BATCH = 4096
 

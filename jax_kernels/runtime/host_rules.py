@@ -4,9 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir.interpreter import Step, located
 from jax_kernels.host import (
     binary,
     characters,
@@ -21,6 +18,9 @@ from jax_kernels.host import (
 from jax_kernels.runtime.custom_ops.step import CustomStep
 from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.placement import Weights, find_device
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir.interpreter import Step, located
 
 Rule = Callable[[ir.Node], Step]
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Node
-from converter.ir.interpreter import Step
 from jax_kernels.runtime.host_rules import bind_host_op
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Node
+from sparsejit.converter.ir.interpreter import Step
 
 _UFUNCS = {
     **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "equal", "not_equal")},

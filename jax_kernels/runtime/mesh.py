@@ -11,14 +11,14 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from converter import ir
-from converter.errors import Error
-from converter.ir import Array, Graph, Value
 from jax_kernels import padded
 from jax_kernels.padded.operands import along_rows, only, prefix
 from jax_kernels.runtime.placement import Weights
 from jax_kernels.runtime.sizes import Extent, Size
 from jax_kernels.runtime.tensor import Tensor, reads_rows
+from sparsejit.converter import ir
+from sparsejit.converter.errors import Error
+from sparsejit.converter.ir import Array, Graph, Value
 
 _SMALLEST_SHARDED = 1 << 10  # bytes; below this, the exchange costs more than the copies
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import lax
 
-from converter.ir import Array, is_float
+from sparsejit.converter.ir import Array, is_float
 
 _LARGEST_SHARING = 1 << 12  # elements; a larger tensor is not worth copying into a shared buffer
 

@@ -7,9 +7,9 @@ A typical model is one host stage and one program, with a second host stage for 
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from converter import ir
-from converter.ir import Graph, Node, Value
 from jax_kernels.runtime.host_rules import HOST_RULES
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Graph, Node, Value
 
 _HEAVY_OPS = {"matmul", "einsum", "conv", "pool", "embedding_bag", "custom"}
 _SMALLEST_HEAVY_WEIGHT = 1024  # elements

@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from converter.errors import Error
-from converter.ir import Array, Graph, Value
 from jax_kernels.runtime.sizes import Extent
 from jax_kernels.runtime.tensor import Tensor
+from sparsejit.converter.errors import Error
+from sparsejit.converter.ir import Array, Graph, Value
 
 # A constant up to this many elements is written into the program, where rules can see it.
 _LARGEST_EMBEDDED = 64

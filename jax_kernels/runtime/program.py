@@ -13,11 +13,6 @@ import numpy as np
 from jax import lax
 
 import jax_kernels.runtime.rules  # noqa: F401  (fills RULES)
-from converter import ir
-from converter.errors import InputError
-from converter.ir import Array, Graph
-from converter.ir.interpreter import located
-from converter.passes.rewriting import holds
 from jax_kernels import native
 from jax_kernels.padded import dispatch
 from jax_kernels.runtime.buckets import LARGEST_TAME_ELEMENT, BucketPlan
@@ -28,6 +23,11 @@ from jax_kernels.runtime.sizes import Extent, Size, Unknown
 from jax_kernels.runtime.tensor import Tensor
 from jax_kernels.runtime.trace import Report, TooLarge
 from jax_kernels.runtime.tracer import Tracer
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir import Array, Graph
+from sparsejit.converter.ir.interpreter import located
+from sparsejit.converter.passes.rewriting import holds
 
 
 @contextlib.contextmanager

@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Hashable, Iterable
 
-from converter import limits
 from jax_kernels.runtime.program import Program
+from sparsejit.converter import limits
 
 _clock = itertools.count()
 

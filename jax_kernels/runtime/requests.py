@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.errors import InputError
-from converter.ir import Array, Spec
-from converter.ir.graph import SPARSE_PARTS
 from jax_kernels.containers import SparseTensor
 from jax_kernels.runtime.conversion import as_array
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir import Array, Spec
+from sparsejit.converter.ir.graph import SPARSE_PARTS
 
 
 class RequestReader:

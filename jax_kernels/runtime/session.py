@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir, limits, passes
-from converter.errors import ModelError
-from converter.ir import Array, Module, Spec
-from converter.lowering import FrontEnd, Level, NeedsInputs
 from jax_kernels.runtime.executable import Executable
 from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.placement import find_device
 from jax_kernels.runtime.requests import RequestReader, name_outputs
+from sparsejit.converter import ir, limits, passes
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Array, Module, Spec
+from sparsejit.converter.lowering import FrontEnd, Level, NeedsInputs
 
 
 class Session:

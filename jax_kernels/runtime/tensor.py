@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from converter.ir import Array, Node
 from jax_kernels.runtime.sizes import Extent, Size
+from sparsejit.converter.ir import Array, Node
 
 
 @dataclass(eq=False)

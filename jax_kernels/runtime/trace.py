@@ -18,14 +18,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from converter import ir, limits
-from converter.errors import InputError
-from converter.ir import Node
-from converter.ir.ops.control import format_check
 from jax_kernels import padded
 from jax_kernels.runtime.facts import Facts
 from jax_kernels.runtime.sizes import Extent, Size, Unknown, hint_of
 from jax_kernels.runtime.tensor import Tensor, format_dims, positions, resized
+from sparsejit.converter import ir, limits
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir import Node
+from sparsejit.converter.ir.ops.control import format_check
 
 Site = Hashable  # names one decision of a trace, the same in every trace of the graph
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.errors import InputError
-from converter.ir import Graph, Node, Value
-from converter.ir.builder import FOLD_GROWTH
 from jax_kernels.runtime.packing import poison_of
 from jax_kernels.runtime.tensor import RULES, Tensor, reads_rows
 from jax_kernels.runtime.trace import NeedsExact, NeedsHost, Plan, Trace
 from jax_kernels.runtime.tracking import size_values, track
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir import Graph, Node, Value
+from sparsejit.converter.ir.builder import FOLD_GROWTH
 
 # Ops whose padding is not made from their operands' padding, so an input's poison ends there.
 _FRESH_PADDING = ("sparse_", "gather", "embedding_bag", "nonzero", "unique")

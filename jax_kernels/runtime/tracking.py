@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Graph, Node, Value
 from jax_kernels.runtime.facts import Facts
 from jax_kernels.runtime.sizes import Extent, Size
 from jax_kernels.runtime.tensor import Tensor
 from jax_kernels.runtime.trace import MOST_ELEMENTS_TRACKED, Trace
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Graph, Node, Value
 
 # The operands that give sizes.
 _SIZE_OPERANDS: Mapping[str, slice] = {

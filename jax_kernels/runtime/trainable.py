@@ -10,11 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from converter import ir, passes
-from converter.errors import InputError, ModelError, UnsupportedOpError
-from converter.ir import Array, Graph, Module, Value
-from converter.ir.interpreter import Interpreter, located
-from converter.passes.rewriting import rewrite
 from jax_kernels import native
 from jax_kernels.calling import is_traced
 from jax_kernels.padded.operands import widest_int
@@ -32,6 +27,11 @@ from jax_kernels.runtime.tensor import Tensor
 from jax_kernels.runtime.trace import NeedsExact, NeedsHost, Report, Site
 from jax_kernels.runtime.tracer import Tracer
 from jax_kernels.runtime.tracking import size_values
+from sparsejit.converter import ir, passes
+from sparsejit.converter.errors import InputError, ModelError, UnsupportedOpError
+from sparsejit.converter.ir import Array, Graph, Module, Value
+from sparsejit.converter.ir.interpreter import Interpreter, located
+from sparsejit.converter.passes.rewriting import rewrite
 
 _MOST_ATTEMPTS = 100
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from converter.atomic import atomic_path
-from converter.errors import Error
 from sparsejit.cli import options
+from sparsejit.converter.atomic import atomic_path
+from sparsejit.converter.errors import Error
 
 if TYPE_CHECKING:
-    from conformance.reports.model_report import Report
-    from conformance.reports.summary import Run
-    from conformance.suites import Context
+    from sparsejit.conformance.reports.model_report import Report
+    from sparsejit.conformance.reports.summary import Run
+    from sparsejit.conformance.suites import Context
 
 _MISMATCH = 1
 _LOG_EVERY = 10  # seconds between lines of progress, where stderr is not a terminal
@@ -48,8 +48,8 @@ def check(
     ] = None,
 ) -> None:
     """Compare one model with TensorFlow and onnxruntime."""
-    from conformance.checking import check_model
-    from conformance.comparison import Rules, tolerances
+    from sparsejit.conformance.checking import check_model
+    from sparsejit.conformance.comparison import Rules, tolerances
 
     rules = Rules(tolerances(_bounds("--rtol", rtol), _bounds("--atol", atol)))
     with _progress() as show:
@@ -68,7 +68,7 @@ def check(
 
 
 def _bounds(flag: str, given: list[str] | None) -> dict[str, float]:
-    from conformance.comparison import DEFAULT_TOLERANCES
+    from sparsejit.conformance.comparison import DEFAULT_TOLERANCES
 
     bounds: dict[str, float] = {}
     for text in sorted(given or (), key=lambda text: "=" in text):  # a named type has the last word
@@ -108,10 +108,10 @@ def conformance(
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML page.")] = None,
 ) -> None:
     """Run the conformance suites."""
-    from conformance.oracles import Oracles
-    from conformance.reports import for_ci, page
-    from conformance.suites import SUITES, Context
     from jax_kernels.runtime.placement import find_device
+    from sparsejit.conformance.oracles import Oracles
+    from sparsejit.conformance.reports import for_ci, page
+    from sparsejit.conformance.suites import SUITES, Context
 
     if replay and (only or models):
         raise typer.BadParameter("it cannot go with --only or --models", param_hint="--replay")
@@ -139,8 +139,8 @@ def _run(suites: list[str], context: "Context") -> "Run":
     import jax
     import jaxlib
 
-    from conformance.reports.summary import Run
-    from conformance.suites import cases_of, run_cases
+    from sparsejit.conformance.reports.summary import Run
+    from sparsejit.conformance.suites import cases_of, run_cases
 
     start, results, failed = time.monotonic(), [], 0
     with _progress() as show:
@@ -176,7 +176,7 @@ def _progress() -> Iterator[Callable[..., None]]:
     """Gives `show(text, done, total)`: a bar in a terminal, and elsewhere a line now and then."""
     from rich import console, progress, table
 
-    from conformance.reports.text import printable
+    from sparsejit.conformance.reports.text import printable
 
     bar = progress.Progress(
         progress.BarColumn(24),

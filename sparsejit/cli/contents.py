@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import onnx
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Array
-from converter.loading import StoredModule
-from converter.lowering import FrontEnd
-from converter.onnx import graphs
-from converter.onnx.importer import OnnxFrontEnd
-from converter.onnx.tensors import DTYPES, type_name
-from converter.tf import files
-from converter.tf.files.graphs import ancestors
-from converter.tf.importer import TfFrontEnd
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Array
+from sparsejit.converter.loading import StoredModule
+from sparsejit.converter.lowering import FrontEnd
+from sparsejit.converter.onnx import graphs
+from sparsejit.converter.onnx.importer import OnnxFrontEnd
+from sparsejit.converter.onnx.tensors import DTYPES, type_name
+from sparsejit.converter.tf import files
+from sparsejit.converter.tf.files.graphs import ancestors
+from sparsejit.converter.tf.importer import TfFrontEnd
 
 
 @dataclass

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from conformance.requests import example_requests
-from converter import ir, serving
-from converter.errors import Error, ModelError, UnsupportedOpError
-from converter.ir import Array, Graph, Node, Spec
-from converter.ir.ops.records import Feature
-from converter.loading import read_model
-from converter.lowering import FrontEnd
 from jax_kernels.runtime import CUSTOM_LOWERINGS, Executable, Session, bind_host_op
 from jax_kernels.runtime.device_stage import DeviceStage
 from sparsejit.cli.contents import contents_of, describe, read_contents, typed
+from sparsejit.conformance.requests import example_requests
+from sparsejit.converter import ir, serving
+from sparsejit.converter.errors import Error, ModelError, UnsupportedOpError
+from sparsejit.converter.ir import Array, Graph, Node, Spec
+from sparsejit.converter.ir.ops.records import Feature
+from sparsejit.converter.loading import read_model
+from sparsejit.converter.lowering import FrontEnd
 from sparsejit.scoring import examples
 
 _EXAMPLE_BATCH = 8

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from converter.ir import Graph, Node, Value
 from jax_kernels.runtime import Executable
 from jax_kernels.runtime.device_stage import DeviceStage
+from sparsejit.converter.ir import Graph, Node, Value
 
 
 def dot(executable: Executable, inputs: Sequence[str], outputs: Sequence[str]) -> str:

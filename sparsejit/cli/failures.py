@@ -12,7 +12,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from converter.errors import Error
+from sparsejit.converter.errors import Error
 
 BAD_INPUT = 2
 # 128 plus the signal's number, as shells report them.

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import typer
 from rich import filesize
 
-from converter.atomic import atomic_path
 from sparsejit.cli import options
 from sparsejit.cli.columns import flowed, table
+from sparsejit.converter.atomic import atomic_path
 from sparsejit.scoring.formats import STANDARD_STREAM
 
 _WEIGHTS_SHOWN = 20
@@ -34,9 +34,9 @@ def inspect(
     if as_json + print_ir + [dot, example].count(STANDARD_STREAM) > 1:
         raise typer.BadParameter("only one result can go to the standard output")
 
-    from converter import ir, serving
     from sparsejit.cli import drawing
     from sparsejit.cli.description import Inspection
+    from sparsejit.converter import ir, serving
 
     found = Inspection(model, signature, options.output_names(outputs))
     if (print_ir or dot or example) and (found.refusal or not found.executable):
@@ -88,7 +88,7 @@ def _report(facts: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _type(tensor: Mapping[str, Any]) -> str:
-    from converter.ir import format_shape
+    from sparsejit.converter.ir import format_shape
 
     return tensor["dtype"] + format_shape(tensor["shape"])
 

@@ -38,10 +38,10 @@ def ops(
 
 
 def _registered() -> dict[str, dict[str, Any]]:
-    import converter.tf.ops  # noqa: F401  (fills the registry)
-    from converter.onnx import registry as onnx
-    from converter.onnx.importer import supported_ops
-    from converter.tf import registry as tf
+    import sparsejit.converter.tf.ops  # noqa: F401  (fills the registry)
+    from sparsejit.converter.onnx import registry as onnx
+    from sparsejit.converter.onnx.importer import supported_ops
+    from sparsejit.converter.tf import registry as tf
 
     tf_ops = tf.LOWERINGS.keys() | tf.STRUCTURAL.keys()
     return {

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from converter import ir, serving
-from converter.errors import InputError
+from sparsejit.converter import ir, serving
+from sparsejit.converter.errors import InputError
 from sparsejit.scoring.fields import Field, Note
 from sparsejit.scoring.formats import TextOptions
 

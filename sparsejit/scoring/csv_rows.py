@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from converter.errors import InputError
+from sparsejit.converter.errors import InputError
 from sparsejit.scoring.cells import Cells
 from sparsejit.scoring.fields import Note, did_you_mean, listed
 from sparsejit.scoring.formats import TextOptions

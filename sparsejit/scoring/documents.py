@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from converter import serving
-from converter.errors import InputError
+from sparsejit.converter import serving
+from sparsejit.converter.errors import InputError
 
 
 class Document:

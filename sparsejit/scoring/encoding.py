@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from converter import ir
-from converter.ir.ops.records import Feature
 from jax_kernels.runtime.conversion import as_array
+from sparsejit.converter import ir
+from sparsejit.converter.ir.ops.records import Feature
 from sparsejit.scoring.examples import name_of
 from sparsejit.scoring.fields import as_list
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.errors import InputError
-from converter.ir import Graph, Node, Spec, Value
-from converter.ir.interpreter import Interpreter
-from converter.ir.ops.records import Feature, features_of, parse
 from jax_kernels.runtime import Session, bind_host_op
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir import Graph, Node, Spec, Value
+from sparsejit.converter.ir.interpreter import Interpreter
+from sparsejit.converter.ir.ops.records import Feature, features_of, parse
 from sparsejit.scoring.fields import Field
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.errors import InputError
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
 
 Note = Callable[[str], None]  # tells the user of something that is no error
 

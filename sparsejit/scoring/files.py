@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from converter import ir
-from converter.errors import InputError
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
 from sparsejit.model import Model
 from sparsejit.scoring.documents import Document, named
 from sparsejit.scoring.fields import Note

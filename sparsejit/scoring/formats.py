@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from converter.errors import InputError
+from sparsejit.converter.errors import InputError
 
 STANDARD_STREAM = Path("-")
 BATCH_SIZE = 1024  # a bucket's exact size, so full batches carry no padding

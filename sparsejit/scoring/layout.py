@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.errors import InputError, ModelError
-from converter.ir import Spec
 from jax_kernels.runtime import Session
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError, ModelError
+from sparsejit.converter.ir import Spec
 from sparsejit.scoring import examples
 from sparsejit.scoring.encoding import encode
 from sparsejit.scoring.fields import Field, Names, Note

@@ -11,9 +11,9 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from converter import limits
-from converter.errors import InputError
-from converter.ir import Array
+from sparsejit.converter import limits
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir import Array
 from sparsejit.scoring.records import Record
 
 # What zipfile, and NumPy's parser of headers, raise for a damaged file.

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from converter.errors import InputError
+from sparsejit.converter.errors import InputError
 
 LONGEST_LINE = 1 << 28  # characters
 

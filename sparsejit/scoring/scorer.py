@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from converter import ir
-from converter.errors import InputError
 from jax_kernels import SparseTensor
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
 from sparsejit.model import Model
 from sparsejit.scoring.fields import Note
 from sparsejit.scoring.layout import Layout, NotByRow, Row

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from converter import serving
-from converter.errors import InputError
-from converter.tf.files.tfrecord import read_records
+from sparsejit.converter import serving
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.tf.files.tfrecord import read_records
 from sparsejit.scoring.csv_rows import read_csv
 from sparsejit.scoring.documents import Document, named
 from sparsejit.scoring.fields import Note

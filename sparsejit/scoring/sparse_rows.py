@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.errors import InputError
-from converter.ir import Array, Spec
-from converter.ir.graph import SPARSE_PARTS
 from jax_kernels.runtime.conversion import as_array
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir import Array, Spec
+from sparsejit.converter.ir.graph import SPARSE_PARTS
 from sparsejit.scoring.fields import as_list
 
 _Entries = tuple[Array, Sequence[Any], Sequence[int]]  # indices, values and extent of one row

@@ -13,11 +13,11 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from converter import ir, serving
-from converter.atomic import atomic_path
-from converter.errors import Error, InputError
-from converter.ir import Array, Spec
 from jax_kernels import SparseTensor
+from sparsejit.converter import ir, serving
+from sparsejit.converter.atomic import atomic_path
+from sparsejit.converter.errors import Error, InputError
+from sparsejit.converter.ir import Array, Spec
 from sparsejit.scoring.formats import STANDARD_STREAM, OutputFormat
 from sparsejit.scoring.scorer import Scored, by_row, shape_of
 

@@ -13,13 +13,13 @@ from apache_beam.io.localfilesystem import LocalFileSystem
 from apache_beam.ml.inference.base import RunInference
 from apache_beam.testing.util import assert_that, equal_to
 
-from converter.ir import FLOAT32, Spec
-from converter.tf.files.tfrecord import write_records
 from examples import beam_pipeline
 from jax_kernels.host.record_writer import encode_example
 from sparsejit import InputError, ModelError
 from sparsejit.beam import ModelHandler
 from sparsejit.cli import main
+from sparsejit.converter.ir import FLOAT32, Spec
+from sparsejit.converter.tf.files.tfrecord import write_records
 from tests.cli import models
 
 ROOT = Path(__file__).parents[2]

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from converter import ir
-from converter.ir import FLOAT32, INT64, STRING, Spec
-from converter.ir.ops.records import Feature, parse
-from converter.sjit import write_sjit
 from jax_kernels.host.record_writer import encode_example
+from sparsejit.converter import ir
+from sparsejit.converter.ir import FLOAT32, INT64, STRING, Spec
+from sparsejit.converter.ir.ops.records import Feature, parse
+from sparsejit.converter.sjit import write_sjit
 
 PRICES = np.arange(100, dtype=np.float32) / 4
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from converter.ir import FLOAT64, INT64, STRING, Spec
+from sparsejit.converter.ir import FLOAT64, INT64, STRING, Spec
 from tests.cli import models
 
 CLEAN = 'id,price,name,pair,clicks\n1,1234.5,Zoë,"[1, 2]",[7]\n2,0.25,"a, b","[3, 4]",\n'

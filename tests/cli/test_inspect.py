@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from converter import ir
+from sparsejit.converter import ir
 from tests.cli import models
 
 

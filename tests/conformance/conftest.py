@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from conformance.oracles import Oracles
+from sparsejit.conformance.oracles import Oracles
 from tests.conformance.models import save_function
 
 
@@ -16,7 +16,7 @@ def oracles():
 def shared_workers(oracles, monkeypatch):
     """Make `sparsejit.check` use the running workers, since TensorFlow takes seconds to start."""
     monkeypatch.setattr(oracles, "close", lambda: None)
-    monkeypatch.setattr("conformance.checking.Oracles", lambda: oracles)
+    monkeypatch.setattr("sparsejit.conformance.checking.Oracles", lambda: oracles)
 
 
 @pytest.fixture(scope="session")

@@ -13,13 +13,13 @@ from jax.experimental import checkify
 from typer.testing import CliRunner
 
 import sparsejit
-from conformance import suites
-from conformance.checking import check_model
-from conformance.reports import for_ci, page
-from conformance.reports.summary import Run
-from conformance.results import STATUSES, Difference, Divergence, Result
 from jax_kernels.runtime.tensor import RULES
 from sparsejit.cli import app
+from sparsejit.conformance import suites
+from sparsejit.conformance.checking import check_model
+from sparsejit.conformance.reports import for_ci, page
+from sparsejit.conformance.reports.summary import Run
+from sparsejit.conformance.results import STATUSES, Difference, Divergence, Result
 from sparsejit.testing import assert_function_conforms, assert_model_conforms
 from tests.conformance.models import CHAIN_REQUEST, onnx_model, save_lookup
 

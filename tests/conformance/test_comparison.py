@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from conformance.answers import Answer
-from conformance.comparison import Rules, compare, judge, tolerances
-from converter import ir
-from converter.errors import InputError
+from sparsejit.conformance.answers import Answer
+from sparsejit.conformance.comparison import Rules, compare, judge, tolerances
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
 
 NAN, INF = np.nan, np.inf
 

@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from conformance import recorded_suite
-from conformance.generated import known, ops_suite, programs_suite, running
-from conformance.generated.recipes import Recipe, generate
-from conformance.oracles import Oracles
-from conformance.recordings import read_recording
-from conformance.suites import Context, cases_of, run_cases
-from converter import ir
-from converter.errors import Error
-from converter.lowering import Lowering
-from converter.tf.registry import LOWERINGS
+from sparsejit.conformance import recorded_suite
+from sparsejit.conformance.generated import known, ops_suite, programs_suite, running
+from sparsejit.conformance.generated.recipes import Recipe, generate
+from sparsejit.conformance.oracles import Oracles
+from sparsejit.conformance.recordings import read_recording
+from sparsejit.conformance.suites import Context, cases_of, run_cases
+from sparsejit.converter import ir
+from sparsejit.converter.errors import Error
+from sparsejit.converter.lowering import Lowering
+from sparsejit.converter.tf.registry import LOWERINGS
 
 
 @pytest.fixture(scope="module")

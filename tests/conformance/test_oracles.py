@@ -8,10 +8,10 @@ import pytest
 import tensorflow as tf
 
 import sparsejit
-from conformance.checking import check_model
-from conformance.oracles import OnnxModel, Oracles, TfGraph
-from converter.lowering import Lowering
-from converter.tf.registry import LOWERINGS
+from sparsejit.conformance.checking import check_model
+from sparsejit.conformance.oracles import OnnxModel, Oracles, TfGraph
+from sparsejit.converter.lowering import Lowering
+from sparsejit.converter.tf.registry import LOWERINGS
 from tests.conformance.models import CHAIN_REQUEST, onnx_model, save_lookup
 
 v1 = tf.compat.v1

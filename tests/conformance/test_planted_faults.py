@@ -6,14 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from conformance.checking import check_model
-from converter import ir, passes
-from converter.lowering import Lowering
-from converter.onnx import export
-from converter.passes.rewriting import rewrite
-from converter.tf.registry import LOWERINGS
 from jax_kernels import native
 from jax_kernels.runtime.tensor import RULES
+from sparsejit.conformance.checking import check_model
+from sparsejit.converter import ir, passes
+from sparsejit.converter.lowering import Lowering
+from sparsejit.converter.onnx import export
+from sparsejit.converter.passes.rewriting import rewrite
+from sparsejit.converter.tf.registry import LOWERINGS
 from tests.conformance.models import CHAIN_REQUEST, save_lookup
 
 BAD_ID = {**CHAIN_REQUEST, "ids": [9, 10, 4]}

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from conformance.requests import example_requests
-from conformance.tracing import front_end_of
-from converter.onnx.importer import OnnxFrontEnd
 from jax_kernels.runtime import bind_host_op
+from sparsejit.conformance.requests import example_requests
+from sparsejit.conformance.tracing import front_end_of
+from sparsejit.converter.onnx.importer import OnnxFrontEnd
 from tests.conformance.models import onnx_model
 
 IDS = tf.TensorSpec([None], tf.int64)

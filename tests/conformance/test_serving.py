@@ -4,9 +4,9 @@ import math
 import numpy as np
 import pytest
 
-from converter import serving
-from converter.errors import InputError
 from jax_kernels import SparseTensor
+from sparsejit.converter import serving
+from sparsejit.converter.errors import InputError
 
 
 @pytest.mark.parametrize(

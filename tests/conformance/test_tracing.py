@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from conformance.tracing import front_end_of
-from converter import ir
-from converter.errors import InputError, ModelError, UnsupportedOpError
-from converter.ir.interpreter import Interpreter
 from jax_kernels.runtime.host_rules import bind_host_op
+from sparsejit.conformance.tracing import front_end_of
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError, ModelError, UnsupportedOpError
+from sparsejit.converter.ir.interpreter import Interpreter
 from tests.tf.harness import array, assert_same
 
 VECTOR = tf.TensorSpec([None])

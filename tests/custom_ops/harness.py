@@ -5,9 +5,9 @@ import onnx
 import scipy.sparse
 
 import sparsejit
-from converter.onnx.importer import OnnxFrontEnd
 from jax_kernels.runtime import CUSTOM_LOWERINGS, Options
 from sparsejit import Storage
+from sparsejit.converter.onnx.importer import OnnxFrontEnd
 
 DENSE, COO, CSR, ROW_SPARSE = Storage
 

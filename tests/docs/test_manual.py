@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from converter.tf import registry
 from sparsejit.cli import main
+from sparsejit.converter.tf import registry
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from converter.errors import InputError
+from sparsejit.converter.errors import InputError
 
 raw = tf.raw_ops
 REJECTED = "rejected"

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from converter.errors import InputError
 from jax_kernels.host import crosses
+from sparsejit.converter.errors import InputError
 from tests.host.oracle import ours, random_strings, raw, strings, theirs
 
 ROWS = 9

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from converter.errors import InputError
 from jax_kernels import native
 from jax_kernels.host.record_writer import encode_example, encode_sequence_example
 from jax_kernels.host.records import Feature, parser
+from sparsejit.converter.errors import InputError
 from tests.host.oracle import REJECTED, ours, random_strings, strings, theirs
 
 DTYPES = STRING, FLOAT32, INT64 = np.dtype(object), np.dtype(np.float32), np.dtype(np.int64)

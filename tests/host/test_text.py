@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from converter.errors import ModelError
 from jax_kernels.host import binary, characters, regex, tokens
+from sparsejit.converter.errors import ModelError
 from tests.host.oracle import ours, random_strings, raw, strings, theirs
 
 RNG = np.random.default_rng(0)

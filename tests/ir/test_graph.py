@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from converter import ir, passes
-from converter.errors import ModelError
-from converter.ir.interpreter import Interpreter
+from sparsejit.converter import ir, passes
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir.interpreter import Interpreter
 from tests.runtime.graphs import assert_same_runs, build, f32, floats, i64, ints
 
 

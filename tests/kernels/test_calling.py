@@ -9,8 +9,8 @@ import pytest
 from jax.experimental import checkify
 
 import jax_kernels as jk
-from converter.errors import InputError
 from jax_kernels import reporting
+from sparsejit.converter.errors import InputError
 
 P = np.array([[1, 2, 3], [4, 5, 6]], np.float32)
 BAD = np.array([[1, 1], [0, 3]], np.int32)

@@ -12,8 +12,8 @@ import pytest
 import scipy.sparse
 from jax.experimental.sparse import BCOO, BCSR
 
-from converter.errors import InputError
 from jax_kernels import CSRMatrix, RowSparseTensor, SparseTensor
+from sparsejit.converter.errors import InputError
 from tests.kernels.support import same
 
 DENSE = np.float32([[0, 2, 4], [0, 0, 0], [3, 0, 1]])

@@ -11,7 +11,7 @@ import pytest
 from jax.experimental import checkify
 
 import jax_kernels as jk
-from converter.errors import InputError
+from sparsejit.converter.errors import InputError
 from tests.kernels.support import compiled, quickly
 
 INDICES, VALUES, SHAPE = np.int32([[1, 2], [0, 1], [1, 0]]), np.float32([1, 2, 3]), (2, 3)

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 
 import jax_kernels as jk
-from converter.errors import InputError
+from sparsejit.converter.errors import InputError
 from tests.kernels.support import same
 
 MANY = 300_000

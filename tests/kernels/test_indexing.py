@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jax_kernels as jk
-from converter.errors import InputError
 from jax_kernels import padded
+from sparsejit.converter.errors import InputError
 from tests.kernels import support
 from tests.kernels.support import FINE, counts, head, pad, same
 

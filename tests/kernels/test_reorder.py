@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import jax_kernels as jk
-from converter.errors import InputError
 from jax_kernels import padded
+from sparsejit.converter.errors import InputError
 from tests.kernels.support import counts, head, pad, same
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1

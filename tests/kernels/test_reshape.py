@@ -6,8 +6,8 @@ import pytest
 from jax.experimental import checkify
 
 import jax_kernels as jk
-from converter.errors import InputError
 from jax_kernels import padded
+from sparsejit.converter.errors import InputError
 from tests.kernels.support import FINE, head, pad, same
 
 TVM = [[0, 0, 0], [0, 0, 1], [0, 1, 0], [1, 0, 0], [1, 2, 3]]

@@ -5,11 +5,11 @@ import onnxruntime
 import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
-from converter import ir
-from converter.errors import InputError
-from converter.ir.interpreter import Interpreter
-from converter.onnx.export import to_onnx
 from jax_kernels.runtime.host_rules import bind_host_op
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir.interpreter import Interpreter
+from sparsejit.converter.onnx.export import to_onnx
 
 RUNTIME_ERRORS = (state.Fail, state.InvalidArgument, state.RuntimeException)
 INTEGERS = [dtype for dtype in ir.DTYPES.values() if ir.is_integer(dtype)]

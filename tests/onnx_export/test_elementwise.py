@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir.ops.elementwise import ELEMENTWISE
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir.ops.elementwise import ELEMENTWISE
 from tests.onnx_export.harness import (
     ALL,
     FLOATS,

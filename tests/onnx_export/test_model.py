@@ -6,11 +6,11 @@ import numpy as np
 import onnx
 import pytest
 
-from converter import ir
-from converter.errors import ModelError, UnsupportedOpError
-from converter.ir import Module, Source, Spec, TensorType
-from converter.onnx.export import to_onnx, write_onnx
-from converter.onnx.export.rules import RULES
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError, UnsupportedOpError
+from sparsejit.converter.ir import Module, Source, Spec, TensorType
+from sparsejit.converter.onnx.export import to_onnx, write_onnx
+from sparsejit.converter.onnx.export.rules import RULES
 from tests.onnx_export.harness import agree, both_fail, module_of, run, sample, session
 
 F = ir.FLOAT32

@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 import pytest
 
-from converter import ir
-from converter.ir.ops.elementwise import ELEMENTWISE
-from converter.onnx.export import to_onnx
-from converter.onnx.export.rules import REFUSALS, RULES
-from converter.onnx.export.writer import CONTROL
+from sparsejit.converter import ir
+from sparsejit.converter.ir.ops.elementwise import ELEMENTWISE
+from sparsejit.converter.onnx.export import to_onnx
+from sparsejit.converter.onnx.export.rules import REFUSALS, RULES
+from sparsejit.converter.onnx.export.writer import CONTROL
 from tests.onnx_export.harness import (
     ALL,
     FLOATS,

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from converter import ir, passes
-from converter.errors import InputError, ModelError
-from converter.ir import Module, Spec
-from converter.ir.interpreter import Interpreter
-from converter.onnx.export import to_onnx
-from converter.onnx.importer import OnnxFrontEnd
 from jax_kernels.runtime import Executable, Options
+from sparsejit.converter import ir, passes
+from sparsejit.converter.errors import InputError, ModelError
+from sparsejit.converter.ir import Module, Spec
+from sparsejit.converter.ir.interpreter import Interpreter
+from sparsejit.converter.onnx.export import to_onnx
+from sparsejit.converter.onnx.importer import OnnxFrontEnd
 from tests.onnx_export.harness import module_of, sample
 
 F = ir.FLOAT32

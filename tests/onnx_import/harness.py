@@ -6,14 +6,14 @@ import onnxruntime
 import pytest
 from onnx import numpy_helper
 
-from conformance.onnx_nodes import interpret
-from converter import ir, passes
-from converter.errors import InputError
-from converter.ir.interpreter import Interpreter
-from converter.onnx.importer import OnnxFrontEnd
-from converter.onnx.tensors import as_stored, as_text
 from jax_kernels.runtime import Executable, Options
 from jax_kernels.runtime.host_rules import bind_host_op
+from sparsejit.conformance.onnx_nodes import interpret
+from sparsejit.converter import ir, passes
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir.interpreter import Interpreter
+from sparsejit.converter.onnx.importer import OnnxFrontEnd
+from sparsejit.converter.onnx.tensors import as_stored, as_text
 
 POISONED = Options(poison=True, smallest_bucket=8)
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from converter import passes
-from converter.errors import ModelError, UnsupportedOpError
-from converter.onnx.importer import OnnxFrontEnd
+from sparsejit.converter import passes
+from sparsejit.converter.errors import ModelError, UnsupportedOpError
+from sparsejit.converter.onnx.importer import OnnxFrontEnd
 from tests.onnx_import.harness import assert_matches, floats, ints, model_of
 
 HEADER = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'

@@ -8,11 +8,11 @@ import pytest
 import scipy.sparse
 from onnx import TensorProto, helper, numpy_helper
 
-from converter import ir
-from converter.errors import InputError, ModelError, UnsupportedOpError
-from converter.ir.interpreter import Interpreter
-from converter.lowering import Lowering, NeedsInputs
-from converter.onnx.importer import OnnxFrontEnd, supported_ops
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError, ModelError, UnsupportedOpError
+from sparsejit.converter.ir.interpreter import Interpreter
+from sparsejit.converter.lowering import Lowering, NeedsInputs
+from sparsejit.converter.onnx.importer import OnnxFrontEnd, supported_ops
 from sparsejit.model import Model
 from tests.onnx_import.harness import (
     POISONED,

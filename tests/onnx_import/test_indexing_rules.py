@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 
-from converter.errors import InputError
+from sparsejit.converter.errors import InputError
 from tests.onnx_import.harness import assert_same, ints, model_of, runners
 
 P = ints([[1, 2, 3], [4, 5, 6]])

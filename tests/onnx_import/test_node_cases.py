@@ -12,8 +12,14 @@ import pytest
 from onnx import helper
 
 import sparsejit
-from conformance.onnx_nodes import expected_refusals, interpret, node_cases, ops_of, run_node_cases
 from sparsejit import onnx_backend
+from sparsejit.conformance.onnx_nodes import (
+    expected_refusals,
+    interpret,
+    node_cases,
+    ops_of,
+    run_node_cases,
+)
 from tests.onnx_import.harness import runners
 
 INDEXING = re.compile("Gather.*|Scatter.*|Reshape|NonZero|Unique|Compress")

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from converter import passes
-from converter.onnx.importer import OnnxFrontEnd
 from jax_kernels.runtime import Executable
+from sparsejit.converter import passes
+from sparsejit.converter.onnx.importer import OnnxFrontEnd
 from tests.onnx_import.harness import POISONED, assert_same, session_of
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 import tensorflow as tf
 
-from conformance.answers import Answer
-from conformance.recordings import save_recording
-from converter.sjit import write_sjit
 from jax_kernels.host.record_writer import encode_example, encode_sequence_example
+from sparsejit.conformance.answers import Answer
+from sparsejit.conformance.recordings import save_recording
+from sparsejit.converter.sjit import write_sjit
 from tests.cli import models
 from tests.models.harness import save_function, save_session, v1
 from tests.onnx_import.harness import floats, parse

@@ -14,13 +14,13 @@ import onnx
 from google.protobuf import text_format
 
 import sparsejit
-from conformance.recordings import read_recording
-from converter.sjit.container import ALIGNMENT, ContainerWriter
-from converter.tf.files import protos
-from converter.tf.files.checksums import crc32c, masked
-from converter.tf.files.sorted_table import read_table
-from converter.tf.files.tfrecord import write_records
 from sparsejit.cli.running import run
+from sparsejit.conformance.recordings import read_recording
+from sparsejit.converter.sjit.container import ALIGNMENT, ContainerWriter
+from sparsejit.converter.tf.files import protos
+from sparsejit.converter.tf.files.checksums import crc32c, masked
+from sparsejit.converter.tf.files.sorted_table import read_table
+from sparsejit.converter.tf.files.tfrecord import write_records
 from tests.cli.models import shop_record
 from tests.robustness.mutators import mutate_bytes, mutate_json, mutate_message, mutate_nodes
 from tests.tf_files.tables import write_table

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import sparsejit
-from converter import ir
-from converter.ir import FLOAT32, INT64, Spec
 from jax_kernels import runtime  # noqa: F401  (imported before memory is traced)
+from sparsejit.converter import ir
+from sparsejit.converter.ir import FLOAT32, INT64, Spec
 from tests.cli.models import save
 
 X = 'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }'

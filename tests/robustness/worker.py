@@ -27,8 +27,8 @@ def main(samples, first, stop):
     faulthandler.enable()
 
     import sparsejit
-    from converter.ir.interpreter import Interpreter
     from jax_kernels.runtime import bind_host_op, session
+    from sparsejit.converter.ir.interpreter import Interpreter
     from tests.robustness.targets import TARGETS, Bench
 
     def in_numpy(graph, options):

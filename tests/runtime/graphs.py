@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from converter import ir
-from converter.errors import InputError
-from converter.ir.interpreter import Interpreter
 from jax_kernels.runtime import Executable, Options, bind_host_op
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir.interpreter import Interpreter
 
 
 def f32(*shape):

@@ -5,9 +5,9 @@ import re
 import jax
 import numpy as np
 
-from converter import ir
-from converter.ir.interpreter import Interpreter
 from jax_kernels.runtime import Executable, Options
+from sparsejit.converter import ir
+from sparsejit.converter.ir.interpreter import Interpreter
 from tests.runtime.graphs import assert_same_runs, build, coo_batch, f32, floats, i64
 
 ROWS = 50_001

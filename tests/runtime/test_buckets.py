@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from converter import ir
-from converter.errors import InputError
-from converter.ir.interpreter import Interpreter
 from jax_kernels.runtime import Executable
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir.interpreter import Interpreter
 from tests.runtime.graphs import (
     assert_same_runs,
     build,

@@ -6,10 +6,10 @@ from pathlib import Path
 import jax
 import pytest
 
-from converter import ir
-from converter.errors import Error
 from jax_kernels import native
 from jax_kernels.runtime import Executable, Options
+from sparsejit.converter import ir
+from sparsejit.converter.errors import Error
 from tests.runtime.graphs import build, f32, floats
 
 GRAPH = build(ir.exp, f32(None))

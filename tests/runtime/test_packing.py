@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from converter import ir
-from converter.ir.interpreter import Interpreter
 from jax_kernels import native
 from jax_kernels.runtime import Executable, Options
+from sparsejit.converter import ir
+from sparsejit.converter.ir.interpreter import Interpreter
 from tests.runtime.graphs import assert_same_runs, build, f32, floats, i64, ints
 
 

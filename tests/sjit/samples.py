@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Module, Source, Spec
-from converter.sjit import write_sjit
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Module, Source, Spec
+from sparsejit.converter.sjit import write_sjit
 
 
 def sample_module():

@@ -1,7 +1,7 @@
 import pytest
 
-from converter.atomic import atomic_path
-from converter.errors import Error
+from sparsejit.converter.atomic import atomic_path
+from sparsejit.converter.errors import Error
 
 
 def contents(folder):

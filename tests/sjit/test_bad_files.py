@@ -7,9 +7,9 @@ import struct
 
 import pytest
 
-from converter.errors import ModelError
-from converter.sjit import FORMAT_VERSION, read_sjit, write_sjit
-from converter.sjit.container import ALIGNMENT, ContainerWriter, header
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.sjit import FORMAT_VERSION, read_sjit, write_sjit
+from sparsejit.converter.sjit.container import ALIGNMENT, ContainerWriter, header
 from tests.sjit.samples import sample_module
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from converter import ir
-from converter.errors import InputError
-from converter.ir.interpreter import Interpreter
-from converter.sjit import read_sjit
-from converter.sjit.schema import attribute_types
 from jax_kernels.runtime.host_rules import bind_host_op
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir.interpreter import Interpreter
+from sparsejit.converter.sjit import read_sjit
+from sparsejit.converter.sjit.schema import attribute_types
 
 HERE = Path(__file__).parent
 MIGRATION = "version 1 files need a migration in converter/sjit/reader.py"

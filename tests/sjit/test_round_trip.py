@@ -7,11 +7,11 @@ import jax
 import numpy as np
 import pytest
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Module, Spec, TensorType
-from converter.ir.ops.records import Feature, features_of
-from converter.sjit import read_sjit, write_sjit
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Module, Spec, TensorType
+from sparsejit.converter.ir.ops.records import Feature, features_of
+from sparsejit.converter.sjit import read_sjit, write_sjit
 from tests.sjit.samples import sample_module
 
 
@@ -105,7 +105,7 @@ def test_jax_uses_weights_where_they_lie(path):
 
 GROWTH = """
 import re, sys
-from converter.sjit import read_sjit
+from sparsejit.converter.sjit import read_sjit
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
 before = peak()

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from converter import ir, passes
-from converter.errors import InputError
-from converter.ir.interpreter import Interpreter
-from converter.tf.files import parse_graph_def
-from converter.tf.importer import TfFrontEnd
 from jax_kernels.runtime.host_rules import bind_host_op
+from sparsejit.converter import ir, passes
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir.interpreter import Interpreter
+from sparsejit.converter.tf.files import parse_graph_def
+from sparsejit.converter.tf.importer import TfFrontEnd
 
 
 def array(x):

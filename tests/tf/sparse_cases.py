@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from converter.errors import InputError
-from converter.ir.interpreter import Interpreter
 from jax_kernels.runtime import Executable, Options, bind_host_op
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir.interpreter import Interpreter
 from tests.tf.harness import array, assert_same, lower
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from converter.errors import UnsupportedOpError
+from sparsejit.converter.errors import UnsupportedOpError
 from tests.tf.harness import assert_matches, lower
 
 raw = tf.raw_ops

@@ -7,10 +7,10 @@ import scipy.special
 import tensorflow as tf
 from tensorflow.python.ops import handle_data_util
 
-from converter import ir
-from converter.errors import InputError, UnsupportedOpError
-from converter.ir.interpreter import Interpreter
-from converter.tf.ops.csr import from_sparse
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError, UnsupportedOpError
+from sparsejit.converter.ir.interpreter import Interpreter
+from sparsejit.converter.tf.ops.csr import from_sparse
 from tests.tf.harness import assert_matches, lower
 from tests.tf.sparse_cases import Lowered, coo, coo_specs, f32, i32, random_coo, spec
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from converter import ir, passes
-from converter.errors import InputError, UnsupportedOpError
-from converter.tf.files import parse_graph_def
-from converter.tf.importer import TfFrontEnd
 from jax_kernels.runtime.host_rules import bind_host_op
+from sparsejit.converter import ir, passes
+from sparsejit.converter.errors import InputError, UnsupportedOpError
+from sparsejit.converter.tf.files import parse_graph_def
+from sparsejit.converter.tf.importer import TfFrontEnd
 from tests.tf.harness import array, assert_runs_match, batch_specs
 
 v1, raw = tf.compat.v1, tf.raw_ops

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from converter import ir
-from converter.errors import UnsupportedOpError
+from sparsejit.converter import ir
+from sparsejit.converter.errors import UnsupportedOpError
 from tests.tf.dense_cases import floats, ints, spec
 from tests.tf.harness import assert_matches, lower
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from converter.errors import UnsupportedOpError
+from sparsejit.converter.errors import UnsupportedOpError
 from tests.tf.harness import assert_matches, lower
 from tests.tf.sparse_cases import Lowered, coo, coo_specs, f32, i64, random_coo, spec, splits_of
 

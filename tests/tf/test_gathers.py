@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from converter.errors import UnsupportedOpError
+from sparsejit.converter.errors import UnsupportedOpError
 from tests.tf.harness import assert_matches, lower
 from tests.tf.sparse_cases import f32, i32, i64, spec
 

@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.ops import list_ops
 
-from converter.errors import InputError, UnsupportedOpError
-from converter.ir.interpreter import Interpreter
+from sparsejit.converter.errors import InputError, UnsupportedOpError
+from sparsejit.converter.ir.interpreter import Interpreter
 from tests.tf.harness import assert_matches, lower
 
 raw = tf.raw_ops

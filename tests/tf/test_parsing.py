@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from converter import ir
-from converter.errors import UnsupportedOpError
 from jax_kernels.host.record_writer import encode_example, encode_sequence_example
+from sparsejit.converter import ir
+from sparsejit.converter.errors import UnsupportedOpError
 from tests.tf.harness import assert_matches, lower
 
 raw = tf.raw_ops

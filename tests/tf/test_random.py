@@ -3,10 +3,10 @@ import pytest
 import tensorflow as tf
 from scipy import stats
 
-from converter.errors import UnsupportedOpError
-from converter.ir.interpreter import Interpreter
 from jax_kernels.runtime import Executable, Options
 from jax_kernels.runtime.host_rules import bind_host_op
+from sparsejit.converter.errors import UnsupportedOpError
+from sparsejit.converter.ir.interpreter import Interpreter
 from tests.tf.dense_cases import ints, spec
 from tests.tf.harness import assert_matches, lower
 

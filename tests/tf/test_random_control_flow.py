@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from converter import ir, passes
-from converter.tf.files import parse_graph_def
-from converter.tf.importer import TfFrontEnd
+from sparsejit.converter import ir, passes
+from sparsejit.converter.tf.files import parse_graph_def
+from sparsejit.converter.tf.importer import TfFrontEnd
 from tests.tf.harness import assert_runs_match
 
 v1 = tf.compat.v1

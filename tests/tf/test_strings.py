@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from converter.errors import UnsupportedOpError
+from sparsejit.converter.errors import UnsupportedOpError
 from tests.tf.harness import assert_matches, lower
 
 raw, strings = tf.raw_ops, tf.strings

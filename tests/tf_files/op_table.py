@@ -3,7 +3,7 @@
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from converter.tf.files.op_defs import OUTPUTS_TABLE, output_args
+from sparsejit.converter.tf.files.op_defs import OUTPUTS_TABLE, output_args
 
 HEADER = """\
 # The output arguments of TensorFlow's ops, but for those that yield exactly one tensor.

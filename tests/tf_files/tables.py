@@ -2,7 +2,7 @@
 
 import cramjam
 
-from converter.tf.files.checksums import crc32c, masked
+from sparsejit.converter.tf.files.checksums import crc32c, masked
 
 
 def varints(*numbers):

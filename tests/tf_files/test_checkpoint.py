@@ -6,10 +6,10 @@ import pytest
 import tensorflow as tf
 from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleEntryProto, BundleHeaderProto
 
-from converter.errors import ModelError
-from converter.tf.files import Checkpoint
-from converter.tf.files.folder import Folder
-from converter.tf.files.sorted_table import read_table
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files import Checkpoint
+from sparsejit.converter.tf.files.folder import Folder
+from sparsejit.converter.tf.files.sorted_table import read_table
 from tests.tf_files.tables import write_table
 from tests.tf_files.test_graphs import NUMBERS
 
@@ -99,7 +99,7 @@ def test_snappy_blocks(copy):
     ],
 )
 def test_any_slice_can_be_read(saved, monkeypatch, stored, key, spec, expected):
-    monkeypatch.setattr("converter.tf.files.checkpoint._CHUNK_BYTES", 1000)
+    monkeypatch.setattr("sparsejit.converter.tf.files.checkpoint._CHUNK_BYTES", 1000)
     np.testing.assert_array_equal(load(saved).read(stored + key, spec), expected, strict=True)
 
 

@@ -11,11 +11,11 @@ import shutil
 import numpy as np
 import pytest
 
-from converter.errors import InputError, ModelError
-from converter.tf.files import Checkpoint, protos, read_model
-from converter.tf.files.folder import Folder
-from converter.tf.files.sorted_table import read_table
-from converter.tf.files.tfrecord import read_records, write_records
+from sparsejit.converter.errors import InputError, ModelError
+from sparsejit.converter.tf.files import Checkpoint, protos, read_model
+from sparsejit.converter.tf.files.folder import Folder
+from sparsejit.converter.tf.files.sorted_table import read_table
+from sparsejit.converter.tf.files.tfrecord import read_records, write_records
 from tests.robustness.mutators import mutate_bytes, mutate_message
 from tests.tf_files.tables import write_table
 from tests.tf_files.test_checkpoint import WORDS, save

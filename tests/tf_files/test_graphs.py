@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 from google.protobuf import text_format
 
-from converter.errors import ModelError
-from converter.tf.files import FunctionRef, OpaqueType, parse_graph_def, read_model
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files import FunctionRef, OpaqueType, parse_graph_def, read_model
 
 tf1 = tf.compat.v1
 NUMBERS = [

@@ -8,8 +8,8 @@ from google.protobuf import text_format
 from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from converter.errors import ModelError
-from converter.tf.files import Sparse, Tensor, read_model
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files import Sparse, Tensor, read_model
 
 tf1 = tf.compat.v1
 

@@ -6,9 +6,9 @@ import tracemalloc
 import pytest
 import tensorflow as tf
 
-from converter.errors import InputError
-from converter.tf.files.checksums import crc32c, masked
-from converter.tf.files.tfrecord import read_records, write_records
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.tf.files.checksums import crc32c, masked
+from sparsejit.converter.tf.files.tfrecord import read_records, write_records
 
 # The first length spells gzip's magic number, and the last record spans several chunks.
 RECORDS = [b"g" * 0x8B1F, b"", b"\0a", random.Random(0).randbytes(2_500_000)]

@@ -1,6 +1,6 @@
 """A generator for every TensorFlow op that sparsejit supports, one file for each family."""
 
-from conformance.generated.ops import (
+from sparsejit.conformance.generated.ops import (
     arithmetic,
     control,
     csr,

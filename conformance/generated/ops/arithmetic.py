@@ -5,9 +5,19 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from conformance.generated.draws import Call, Draw, Size, Table, call, fed, scalar, through, vector
-from conformance.generated.graphs import raw_op, stand_in
-from converter import ir
+from sparsejit.conformance.generated.draws import (
+    Call,
+    Draw,
+    Size,
+    Table,
+    call,
+    fed,
+    scalar,
+    through,
+    vector,
+)
+from sparsejit.conformance.generated.graphs import raw_op, stand_in
+from sparsejit.converter import ir
 
 
 def _binary(d: Draw, kinds: str = "fiubs", **attrs: Any) -> Call:

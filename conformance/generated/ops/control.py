@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from conformance.generated.draws import Call, Draw, Size, Table, call, scalar, through
-from conformance.generated.graphs import dataflow_control, disguise, raw_op, stand_in, v1
+from sparsejit.conformance.generated.draws import Call, Draw, Size, Table, call, scalar, through
+from sparsejit.conformance.generated.graphs import dataflow_control, disguise, raw_op, stand_in, v1
 
 
 def _constant(d: Draw) -> Call:

@@ -8,8 +8,8 @@ import scipy.sparse
 import scipy.special
 import tensorflow as tf
 
-from conformance.generated.draws import Call, Draw, Table, scalar, through, vector
-from conformance.generated.graphs import raw_op
+from sparsejit.conformance.generated.draws import Call, Draw, Table, scalar, through, vector
+from sparsejit.conformance.generated.graphs import raw_op
 
 
 def _packed(parts: Any) -> Any:

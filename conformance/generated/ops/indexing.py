@@ -5,8 +5,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from conformance.generated.draws import Call, Draw, Size, Table, call, fed, scalar, through, vector
-from conformance.generated.graphs import raw_op, stand_in
+from sparsejit.conformance.generated.draws import (
+    Call,
+    Draw,
+    Size,
+    Table,
+    call,
+    fed,
+    scalar,
+    through,
+    vector,
+)
+from sparsejit.conformance.generated.graphs import raw_op, stand_in
 
 
 def _gather(d: Draw) -> Call:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from conformance.generated.draws import Call, Draw, Table, call, scalar, through, vector
-from conformance.generated.graphs import raw_op, stand_in
+from sparsejit.conformance.generated.draws import Call, Draw, Table, call, scalar, through, vector
+from sparsejit.conformance.generated.graphs import raw_op, stand_in
 
 
 def _window(d: Draw) -> tuple[list[int], list[int], dict[str, Any]]:

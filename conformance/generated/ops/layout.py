@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.generated.draws import (
+from sparsejit.conformance.generated.draws import (
     Call,
     Draw,
     Size,
@@ -17,7 +17,7 @@ from conformance.generated.draws import (
     through,
     vector,
 )
-from conformance.generated.graphs import raw_op, stand_in
+from sparsejit.conformance.generated.graphs import raw_op, stand_in
 
 
 def _shaped(d: Draw, low: int = 1, high: int = 3, least: int = 0) -> tuple[Any, list[int]]:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from conformance.generated.draws import Call, Draw, Table, fed, scalar, through
-from conformance.generated.graphs import raw_op
+from sparsejit.conformance.generated.draws import Call, Draw, Table, fed, scalar, through
+from sparsejit.conformance.generated.graphs import raw_op
 
 
 def _operands(d: Draw, dtype: str) -> list[Any]:

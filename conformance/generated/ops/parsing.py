@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from conformance.generated.draws import Call, Draw, Fed, Table, call, fed, through
+from sparsejit.conformance.generated.draws import Call, Draw, Fed, Table, call, fed, through
 
 _LISTS = {"float32": "float_list", "int64": "int64_list", "string": "bytes_list"}
 _NONE = np.empty(0, object)

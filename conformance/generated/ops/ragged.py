@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from conformance.generated.draws import Call, Draw, Table, call, fed, scalar, through
-from conformance.generated.graphs import raw_op
+from sparsejit.conformance.generated.draws import Call, Draw, Table, call, fed, scalar, through
+from sparsejit.conformance.generated.graphs import raw_op
 
 
 def _ragged(d: Draw, attr: str = "T") -> tuple[list[Any], Any]:

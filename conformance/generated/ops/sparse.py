@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from conformance.generated.draws import Call, Draw, Size, Table, call, through, vector
-from conformance.generated.graphs import raw_op
-from conformance.generated.ops.layout import regrouped
+from sparsejit.conformance.generated.draws import Call, Draw, Size, Table, call, through, vector
+from sparsejit.conformance.generated.graphs import raw_op
+from sparsejit.conformance.generated.ops.layout import regrouped
 
 
 def _reshape(d: Draw) -> Call:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from conformance.generated.draws import Call, Draw, Table, through
-from conformance.generated.graphs import asset, disguise, raw_op, v1
+from sparsejit.conformance.generated.draws import Call, Draw, Table, through
+from sparsejit.conformance.generated.graphs import asset, disguise, raw_op, v1
 
 _WORDS = np.array([b"a", b"b", b"ab", b"12", "é".encode()], object)
 

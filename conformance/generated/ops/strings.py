@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.generated.draws import Call, Draw, Table, call, fed, scalar
+from sparsejit.conformance.generated.draws import Call, Draw, Table, call, fed, scalar
 
 _PATTERNS = ("a", "[ab]+", r"\s*", "(a),(.)", ".*", "^.", "é|本")
 _NUMERALS = [b"0", b"12", b"-7", b" 3 ", b"+4", b"007", b"2147483647"]

@@ -8,8 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from conformance.generated.draws import Call, Draw, Size, Table, scalar, through
-from conformance.generated.graphs import dataflow_control, v1
+from sparsejit.conformance.generated.draws import Call, Draw, Size, Table, scalar, through
+from sparsejit.conformance.generated.graphs import dataflow_control, v1
 
 # (matrix, an integer from the request, choices) -> matrix
 Step = Callable[[Any, Any, Draw], Any]

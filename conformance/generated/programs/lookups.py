@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from conformance.generated.draws import Call, Draw, Size, Table, fed, scalar, through
-from conformance.generated.graphs import v1
+from sparsejit.conformance.generated.draws import Call, Draw, Size, Table, fed, scalar, through
+from sparsejit.conformance.generated.graphs import v1
 
 _ROWS = 7  # of a table; neither 2 nor 3 partitions divide it evenly
 

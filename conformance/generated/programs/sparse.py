@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from conformance.generated.draws import Call, Draw, Table, scalar, through
+from sparsejit.conformance.generated.draws import Call, Draw, Table, scalar, through
 
 sparse, Ragged = tf.sparse, tf.RaggedTensor
 # (tensor, an integer from the request, choices) -> tensor

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from converter.errors import InputError, ModelError
-from converter.ir.builder import Builder, as_value, core_op, current
-from converter.ir.graph import Graph, Value
-from converter.ir.ops.elementwise import shared_dtype
-from converter.ir.types import Array, TensorType, common_shape
+from sparsejit.converter.errors import InputError, ModelError
+from sparsejit.converter.ir.builder import Builder, as_value, core_op, current
+from sparsejit.converter.ir.graph import Graph, Value
+from sparsejit.converter.ir.ops.elementwise import shared_dtype
+from sparsejit.converter.ir.types import Array, TensorType, common_shape
 
 
 @core_op(effect=True)

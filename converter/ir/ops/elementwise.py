@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from converter import limits
-from converter.errors import InputError, ModelError
-from converter.ir.builder import ALL, Op, core_op
-from converter.ir.graph import Value
-from converter.ir.types import (
+from sparsejit.converter import limits
+from sparsejit.converter.errors import InputError, ModelError
+from sparsejit.converter.ir.builder import ALL, Op, core_op
+from sparsejit.converter.ir.graph import Value
+from sparsejit.converter.ir.types import (
     BOOL,
     DTYPES,
     FLOAT32,

@@ -10,13 +10,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from converter import limits
-from converter.errors import InputError, ModelError
-from converter.ir.builder import FIRST, core_op
-from converter.ir.graph import Value
-from converter.ir.ops.elementwise import shared_dtype
-from converter.ir.ops.shapes import axis_of
-from converter.ir.types import INT64, STRING, Array, TensorType, first_known, normalize_axis
+from sparsejit.converter import limits
+from sparsejit.converter.errors import InputError, ModelError
+from sparsejit.converter.ir.builder import FIRST, core_op
+from sparsejit.converter.ir.graph import Value
+from sparsejit.converter.ir.ops.elementwise import shared_dtype
+from sparsejit.converter.ir.ops.shapes import axis_of
+from sparsejit.converter.ir.types import (
+    INT64,
+    STRING,
+    Array,
+    TensorType,
+    first_known,
+    normalize_axis,
+)
 
 OutOfRange = Literal["error", "wrap", "zero"]
 Reduction = Literal["replace", "add", "mul", "min", "max"]

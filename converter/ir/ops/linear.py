@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from converter import limits
-from converter.errors import InputError, ModelError
-from converter.ir.builder import core_op
-from converter.ir.graph import Value
-from converter.ir.ops.elementwise import shared_dtype
-from converter.ir.ops.reductions import UFUNCS, accumulator
-from converter.ir.ops.shapes import as_sizes, sizes_of
-from converter.ir.types import Array, Dim, TensorType, broadcast_shapes, identity_of
+from sparsejit.converter import limits
+from sparsejit.converter.errors import InputError, ModelError
+from sparsejit.converter.ir.builder import core_op
+from sparsejit.converter.ir.graph import Value
+from sparsejit.converter.ir.ops.elementwise import shared_dtype
+from sparsejit.converter.ir.ops.reductions import UFUNCS, accumulator
+from sparsejit.converter.ir.ops.shapes import as_sizes, sizes_of
+from sparsejit.converter.ir.types import Array, Dim, TensorType, broadcast_shapes, identity_of
 
 Ints = tuple[int, ...]
 Padding = tuple[tuple[int, int], ...]

@@ -9,12 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from converter import limits
-from converter.errors import ModelError
-from converter.ir.builder import constant, core_op
-from converter.ir.graph import Node, Value
-from converter.ir.ops.elementwise import shared_dtype
-from converter.ir.types import FLOAT32, INT64, STRING, Array, Shape, TensorType, dtype_name, product
+from sparsejit.converter import limits
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir.builder import constant, core_op
+from sparsejit.converter.ir.graph import Node, Value
+from sparsejit.converter.ir.ops.elementwise import shared_dtype
+from sparsejit.converter.ir.types import (
+    FLOAT32,
+    INT64,
+    STRING,
+    Array,
+    Shape,
+    TensorType,
+    dtype_name,
+    product,
+)
 
 
 class Feature(NamedTuple):

@@ -4,12 +4,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from converter.errors import InputError
-from converter.ir.builder import core_op
-from converter.ir.graph import Value
-from converter.ir.ops.elementwise import shared_dtype
-from converter.ir.ops.shapes import as_scalar, axis_of, size_of
-from converter.ir.types import (
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir.builder import core_op
+from sparsejit.converter.ir.graph import Value
+from sparsejit.converter.ir.ops.elementwise import shared_dtype
+from sparsejit.converter.ir.ops.shapes import as_scalar, axis_of, size_of
+from sparsejit.converter.ir.types import (
     FLOAT32,
     INT64,
     Array,

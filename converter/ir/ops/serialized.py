@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from converter.errors import ModelError
-from converter.ir.builder import core_op
-from converter.ir.graph import MAX_RANK, Value
-from converter.ir.ops.elementwise import shared_dtype
-from converter.ir.types import DTYPES, INT64, STRING, TensorType
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir.builder import core_op
+from sparsejit.converter.ir.graph import MAX_RANK, Value
+from sparsejit.converter.ir.ops.elementwise import shared_dtype
+from sparsejit.converter.ir.types import DTYPES, INT64, STRING, TensorType
 
 
 @core_op()

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from converter import limits
-from converter.errors import InputError, ModelError
-from converter.ir.builder import ALL, FIRST, core_op
-from converter.ir.graph import MAX_RANK, Value
-from converter.ir.ops.elementwise import shared_dtype
-from converter.ir.types import (
+from sparsejit.converter import limits
+from sparsejit.converter.errors import InputError, ModelError
+from sparsejit.converter.ir.builder import ALL, FIRST, core_op
+from sparsejit.converter.ir.graph import MAX_RANK, Value
+from sparsejit.converter.ir.ops.elementwise import shared_dtype
+from sparsejit.converter.ir.types import (
     INT64,
     Array,
     Dim,

@@ -5,15 +5,15 @@ from typing import Literal
 
 import numpy as np
 
-from converter import limits
-from converter.errors import InputError, ModelError
-from converter.ir.builder import core_op
-from converter.ir.graph import MAX_RANK, Value
-from converter.ir.ops.elementwise import shared_dtype
-from converter.ir.ops.indexing import flat_positions, resolve_indices
-from converter.ir.ops.reductions import accumulator
-from converter.ir.ops.shapes import as_scalar, as_sizes, size_of, sizes_of
-from converter.ir.types import BOOL, INT64, Array, TensorType, first_known
+from sparsejit.converter import limits
+from sparsejit.converter.errors import InputError, ModelError
+from sparsejit.converter.ir.builder import core_op
+from sparsejit.converter.ir.graph import MAX_RANK, Value
+from sparsejit.converter.ir.ops.elementwise import shared_dtype
+from sparsejit.converter.ir.ops.indexing import flat_positions, resolve_indices
+from sparsejit.converter.ir.ops.reductions import accumulator
+from sparsejit.converter.ir.ops.shapes import as_scalar, as_sizes, size_of, sizes_of
+from sparsejit.converter.ir.types import BOOL, INT64, Array, TensorType, first_known
 
 Combiner = Literal["sum", "mean", "sqrtn"]
 

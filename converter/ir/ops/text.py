@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from converter.errors import ModelError
-from converter.ir.builder import core_op
-from converter.ir.graph import Value
-from converter.ir.ops.elementwise import shared_dtype
-from converter.ir.ops.shapes import size_of
-from converter.ir.types import (
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir.builder import core_op
+from sparsejit.converter.ir.graph import Value
+from sparsejit.converter.ir.ops.elementwise import shared_dtype
+from sparsejit.converter.ir.ops.shapes import size_of
+from sparsejit.converter.ir.types import (
     BOOL,
     INT32,
     INT64,

@@ -4,6 +4,6 @@ Each core op has a rule in `rules/`, written like a lowering: in other core ops,
 nodes of `primitives`. `writer` applies rules until only ONNX nodes are left.
 """
 
-from converter.onnx.export.model import to_onnx, write_onnx
+from sparsejit.converter.onnx.export.model import to_onnx, write_onnx
 
 __all__ = ["to_onnx", "write_onnx"]

@@ -8,15 +8,21 @@ import numpy as np
 import onnx
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from converter import ir
-from converter.atomic import atomic_path
-from converter.errors import ModelError
-from converter.ir import Array, Module, Spec, TensorType
-from converter.lowering import Unsupported
-from converter.onnx import interface
-from converter.onnx.export.primitives import IR_VERSION, OPSETS
-from converter.onnx.export.rules.text import require_utf8
-from converter.onnx.export.writer import Writer, declaration, element_type, names_used, walk
+from sparsejit.converter import ir
+from sparsejit.converter.atomic import atomic_path
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Array, Module, Spec, TensorType
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.onnx import interface
+from sparsejit.converter.onnx.export.primitives import IR_VERSION, OPSETS
+from sparsejit.converter.onnx.export.rules.text import require_utf8
+from sparsejit.converter.onnx.export.writer import (
+    Writer,
+    declaration,
+    element_type,
+    names_used,
+    walk,
+)
 
 _LARGEST_MESSAGE = (1 << 31) - 1  # protobuf's limit, in bytes
 EXTERNAL_THRESHOLD = 2 * 10**9

@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from converter import ir
-from converter.ir import TensorType, Value
-from converter.ir.ops.shapes import sizes_of
-from converter.lowering import Unsupported
+from sparsejit.converter import ir
+from sparsejit.converter.ir import TensorType, Value
+from sparsejit.converter.ir.ops.shapes import sizes_of
+from sparsejit.converter.lowering import Unsupported
 
 OPSETS = {"": 21, "ai.onnx.ml": 3}
 IR_VERSION = 10

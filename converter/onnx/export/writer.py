@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, ValueInfoProto, helper
 
-from converter import ir
-from converter.errors import UnsupportedOpError
-from converter.ir import Array, Graph, NeedsStatic, Node, Source, TensorType, Value
-from converter.lowering import Unsupported
-from converter.onnx.export.primitives import ONNX_NODE
-from converter.onnx.export.rules import REFUSALS, RULES
-from converter.onnx.export.rules.text import require_utf8
+from sparsejit.converter import ir
+from sparsejit.converter.errors import UnsupportedOpError
+from sparsejit.converter.ir import Array, Graph, NeedsStatic, Node, Source, TensorType, Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.onnx.export.primitives import ONNX_NODE
+from sparsejit.converter.onnx.export.rules import REFUSALS, RULES
+from sparsejit.converter.onnx.export.rules.text import require_utf8
 
 _LARGEST_COMPARED = 256  # elements; larger constants are shared only if they are one object
 _FLAG = TensorType(ir.BOOL, ())

@@ -2,12 +2,12 @@
 
 import math
 
-from converter import ir
-from converter.ir import Value
-from converter.onnx.operands import along, require_choice, to_matrix, wide
-from converter.onnx.ops.reductions import log_sum_exp_parts
-from converter.onnx.registry import lowers
-from converter.onnx.scope import Site
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.onnx.operands import along, require_choice, to_matrix, wide
+from sparsejit.converter.onnx.ops.reductions import log_sum_exp_parts
+from sparsejit.converter.onnx.registry import lowers
+from sparsejit.converter.onnx.scope import Site
 
 
 @lowers("Relu")

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.onnx.operands import choose, wide
-from converter.onnx.registry import lowers
-from converter.onnx.tensors import dtype_of
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.onnx.operands import choose, wide
+from sparsejit.converter.onnx.registry import lowers
+from sparsejit.converter.onnx.tensors import dtype_of
 
 _UNARY: dict[str, Callable[[Value], Value]] = {
     "Abs": ir.absolute,

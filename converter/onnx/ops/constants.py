@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir, limits
-from converter.errors import ModelError
-from converter.ir import Array, Value
-from converter.lowering import Unsupported
-from converter.onnx.operands import along, wide
-from converter.onnx.registry import lowers, refuse
-from converter.onnx.scope import Site
-from converter.onnx.tensors import Sparse, dtype_of
+from sparsejit.converter import ir, limits
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Array, Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.onnx.operands import along, wide
+from sparsejit.converter.onnx.registry import lowers, refuse
+from sparsejit.converter.onnx.scope import Site
+from sparsejit.converter.onnx.tensors import Sparse, dtype_of
 
 _LITERALS: dict[str, np.dtype] = {"float": ir.FLOAT32, "int": ir.INT64, "string": ir.STRING}
 

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.onnx.graphs import OnnxGraph
-from converter.onnx.operands import require_choice
-from converter.onnx.ops.sequences import Nothing, Tensors
-from converter.onnx.registry import lowers
-from converter.onnx.scope import Site, dense
-from converter.onnx.turns import Turn, take_turns
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.onnx.graphs import OnnxGraph
+from sparsejit.converter.onnx.operands import require_choice
+from sparsejit.converter.onnx.ops.sequences import Nothing, Tensors
+from sparsejit.converter.onnx.registry import lowers
+from sparsejit.converter.onnx.scope import Site, dense
+from sparsejit.converter.onnx.turns import Turn, take_turns
 
 Ints = tuple[int, ...]
 

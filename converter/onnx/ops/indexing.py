@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.onnx.operands import along, positions, require_choice, wide
-from converter.onnx.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.onnx.operands import along, positions, require_choice, wide
+from sparsejit.converter.onnx.registry import lowers
 
 
 @lowers("Gather")

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Array, Value
-from converter.lookup import key_positions, last_of_each
-from converter.lowering import Unsupported
-from converter.onnx.operands import choose, require_choice, to_matrix
-from converter.onnx.registry import lowers, refuse
-from converter.onnx.scope import Site
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Array, Value
+from sparsejit.converter.lookup import key_positions, last_of_each
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.onnx.operands import choose, require_choice, to_matrix
+from sparsejit.converter.onnx.registry import lowers, refuse
+from sparsejit.converter.onnx.scope import Site
 
 Floats = tuple[float, ...]
 Ints = tuple[int, ...]

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.onnx.operands import along, require_choice, wide
-from converter.onnx.registry import lowers
-from converter.onnx.scope import Site
-from converter.onnx.tensors import dtype_of
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.onnx.operands import along, require_choice, wide
+from sparsejit.converter.onnx.registry import lowers
+from sparsejit.converter.onnx.scope import Site
+from sparsejit.converter.onnx.tensors import dtype_of
 
 
 def _moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:

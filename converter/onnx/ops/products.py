@@ -1,12 +1,12 @@
 """Matrix products."""
 
-from converter import ir
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.onnx.operands import wide
-from converter.onnx.registry import lowers
-from converter.onnx.scope import dense
-from converter.onnx.tensors import Sparse
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.onnx.operands import wide
+from sparsejit.converter.onnx.registry import lowers
+from sparsejit.converter.onnx.scope import dense
+from sparsejit.converter.onnx.tensors import Sparse
 
 
 @lowers("MatMul")

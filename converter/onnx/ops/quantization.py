@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.onnx.operands import along, wide
-from converter.onnx.ops.products import matmul
-from converter.onnx.ops.windows import WINDOW_ATTRIBUTES, conv
-from converter.onnx.registry import lowers
-from converter.onnx.scope import Site
-from converter.onnx.tensors import dtype_of
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.onnx.operands import along, wide
+from sparsejit.converter.onnx.ops.products import matmul
+from sparsejit.converter.onnx.ops.windows import WINDOW_ATTRIBUTES, conv
+from sparsejit.converter.onnx.registry import lowers
+from sparsejit.converter.onnx.scope import Site
+from sparsejit.converter.onnx.tensors import dtype_of
 
 
 def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:

@@ -4,15 +4,15 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.onnx.operands import choose, require_choice
-from converter.onnx.ops import activations as functions
-from converter.onnx.ops.control import row
-from converter.onnx.registry import lowers
-from converter.onnx.scope import Site
-from converter.onnx.turns import Turn, fill_turns
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.onnx.operands import choose, require_choice
+from sparsejit.converter.onnx.ops import activations as functions
+from sparsejit.converter.onnx.ops.control import row
+from sparsejit.converter.onnx.registry import lowers
+from sparsejit.converter.onnx.scope import Site
+from sparsejit.converter.onnx.turns import Turn, fill_turns
 
 Activation = Callable[[Value], Value]
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from converter import ir
-from converter.ir import Value
-from converter.onnx.operands import integers, wide
-from converter.onnx.registry import lowers
-from converter.onnx.scope import Site
-from converter.passes.rewriting import made_by
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.onnx.operands import integers, wide
+from sparsejit.converter.onnx.registry import lowers
+from sparsejit.converter.onnx.scope import Site
+from sparsejit.converter.passes.rewriting import made_by
 
 Axes = Sequence[int] | None
 Reduction = Callable[[Value, Axes, bool], Value]

@@ -5,12 +5,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.onnx.operands import along, choose, known, require_choice, size_origin, wide
-from converter.onnx.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.onnx.operands import (
+    along,
+    choose,
+    known,
+    require_choice,
+    size_origin,
+    wide,
+)
+from sparsejit.converter.onnx.registry import lowers
 
 _TRANSFORMS = (
     "half_pixel",

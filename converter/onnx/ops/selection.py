@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.onnx.operands import to_matrix
-from converter.onnx.registry import lowers
-from converter.onnx.scope import Site
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.onnx.operands import to_matrix
+from sparsejit.converter.onnx.registry import lowers
+from sparsejit.converter.onnx.scope import Site
 
 
 @lowers("NonZero")

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.onnx.graphs import OnnxGraph
-from converter.onnx.ops.slices import cut
-from converter.onnx.registry import lowers
-from converter.onnx.scope import Site, dense
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.onnx.graphs import OnnxGraph
+from sparsejit.converter.onnx.ops.slices import cut
+from sparsejit.converter.onnx.registry import lowers
+from sparsejit.converter.onnx.scope import Site, dense
 
 
 @dataclass(frozen=True, eq=False)

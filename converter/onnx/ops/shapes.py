@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.ir.graph import MAX_RANK
-from converter.onnx.operands import integers, require_choice, size_origin, to_matrix
-from converter.onnx.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.ir.graph import MAX_RANK
+from sparsejit.converter.onnx.operands import integers, require_choice, size_origin, to_matrix
+from sparsejit.converter.onnx.registry import lowers
 
 
 @lowers("Identity", any_operands=True)

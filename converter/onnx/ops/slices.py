@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.onnx.operands import along, integers, known, pad_or_crop, require_choice
-from converter.onnx.registry import lowers
-from converter.onnx.scope import Site
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.onnx.operands import along, integers, known, pad_or_crop, require_choice
+from sparsejit.converter.onnx.registry import lowers
+from sparsejit.converter.onnx.scope import Site
 
 
 def _distinct(axes: Sequence[int], x: Value) -> Sequence[int]:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Value
-from converter.lookup import key_positions
-from converter.lowering import Unsupported
-from converter.onnx.operands import choose
-from converter.onnx.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lookup import key_positions
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.onnx.operands import choose
+from sparsejit.converter.onnx.registry import lowers
 
 
 @lowers("StringConcat")

@@ -4,13 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.onnx.operands import along, known, pad_or_crop, positions, require_choice, wide
-from converter.onnx.registry import lowers
-from converter.onnx.scope import Site
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.onnx.operands import (
+    along,
+    known,
+    pad_or_crop,
+    positions,
+    require_choice,
+    wide,
+)
+from sparsejit.converter.onnx.registry import lowers
+from sparsejit.converter.onnx.scope import Site
 
 Ints = tuple[int, ...]
 Pads = list[tuple[Value, Value]]  # before and after each spatial axis

@@ -1,8 +1,8 @@
 """TensorFlow's files, read without TensorFlow into plain Python objects."""
 
-from converter.tf.files.checkpoint import Checkpoint
-from converter.tf.files.model import TfModel, parse_graph_def, read_model
-from converter.tf.files.types import (
+from sparsejit.converter.tf.files.checkpoint import Checkpoint
+from sparsejit.converter.tf.files.model import TfModel, parse_graph_def, read_model
+from sparsejit.converter.tf.files.types import (
     DType,
     FunctionRef,
     OpaqueType,

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from converter.errors import ModelError
-from converter.tf.files.protos import Proto
-from converter.tf.files.tensors import decode_dtype, decode_shape, decode_tensor
-from converter.tf.files.types import FunctionRef
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files.protos import Proto
+from sparsejit.converter.tf.files.tensors import decode_dtype, decode_shape, decode_tensor
+from sparsejit.converter.tf.files.types import FunctionRef
 
 
 class Attributes(Mapping[str, Any]):

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from converter.errors import ModelError
-from converter.tf.files.graphs import ancestors, dependencies, parse_ref, reachable
-from converter.tf.files.op_defs import OpDefs
-from converter.tf.files.signatures import listing
-from converter.tf.files.types import (
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files.graphs import ancestors, dependencies, parse_ref, reachable
+from sparsejit.converter.tf.files.op_defs import OpDefs
+from sparsejit.converter.tf.files.signatures import listing
+from sparsejit.converter.tf.files.types import (
     UNKNOWN_TYPE,
     OpaqueType,
     Ref,

@@ -4,13 +4,21 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from converter.errors import ModelError
-from converter.tf.files.captures import Captures
-from converter.tf.files.graphs import unused_name
-from converter.tf.files.object_graph import ROOT, ObjectGraph, Trace
-from converter.tf.files.signatures import add_named, ragged_names
-from converter.tf.files.structures import Path, Spec, decode_structure, leaves, specs
-from converter.tf.files.types import FunctionRef, Ref, Signature, Sparse, Tensor, TfGraph, TfNode
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files.captures import Captures
+from sparsejit.converter.tf.files.graphs import unused_name
+from sparsejit.converter.tf.files.object_graph import ROOT, ObjectGraph, Trace
+from sparsejit.converter.tf.files.signatures import add_named, ragged_names
+from sparsejit.converter.tf.files.structures import Path, Spec, decode_structure, leaves, specs
+from sparsejit.converter.tf.files.types import (
+    FunctionRef,
+    Ref,
+    Signature,
+    Sparse,
+    Tensor,
+    TfGraph,
+    TfNode,
+)
 
 CALL = "__call__"
 _INFERENCE = (("training",), False)  # says no more than training=None

@@ -10,10 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
-from converter.errors import ModelError
-from converter.tf.files.graphs import callee, find_ref
-from converter.tf.files.object_graph import ROOT, ObjectGraph
-from converter.tf.files.types import Ref, TfGraph
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files.graphs import callee, find_ref
+from sparsejit.converter.tf.files.object_graph import ROOT, ObjectGraph
+from sparsejit.converter.tf.files.types import Ref, TfGraph
 
 _MAX_STEPS = 16  # through calls and Identity nodes; TensorFlow writes two or three
 _VARIABLE_KEY = "/.ATTRIBUTES/VARIABLE_VALUE"

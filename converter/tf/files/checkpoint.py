@@ -7,15 +7,20 @@ from typing import BinaryIO
 
 import numpy as np
 
-from converter import limits
-from converter.aligned import aligned_bytes
-from converter.errors import ModelError
-from converter.tf.files import protos, slices
-from converter.tf.files.checksums import crc32c, extend_crc32c, masked
-from converter.tf.files.folder import Folder
-from converter.tf.files.slices import Box
-from converter.tf.files.sorted_table import read_table
-from converter.tf.files.tensors import STRING, decode_layout, decode_string_lengths, split_strings
+from sparsejit.converter import limits
+from sparsejit.converter.aligned import aligned_bytes
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files import protos, slices
+from sparsejit.converter.tf.files.checksums import crc32c, extend_crc32c, masked
+from sparsejit.converter.tf.files.folder import Folder
+from sparsejit.converter.tf.files.slices import Box
+from sparsejit.converter.tf.files.sorted_table import read_table
+from sparsejit.converter.tf.files.tensors import (
+    STRING,
+    decode_layout,
+    decode_string_lengths,
+    split_strings,
+)
 
 _BUNDLE_VERSION = 1
 _BIG_ENDIAN = protos.ENUMS["Endianness"]["BIG"]

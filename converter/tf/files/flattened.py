@@ -6,12 +6,12 @@ that function's real arguments, provided that the function is an attribute of th
 
 from collections.abc import Iterator, Mapping
 
-from converter.errors import ModelError
-from converter.tf.files.graphs import callee
-from converter.tf.files.object_graph import ObjectGraph
-from converter.tf.files.structures import specs
-from converter.tf.files.tensors import INT64
-from converter.tf.files.types import Ref, Shape, Signature, Sparse, Tensor, TfGraph
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files.graphs import callee
+from sparsejit.converter.tf.files.object_graph import ObjectGraph
+from sparsejit.converter.tf.files.structures import specs
+from sparsejit.converter.tf.files.tensors import INT64
+from sparsejit.converter.tf.files.types import Ref, Shape, Signature, Sparse, Tensor, TfGraph
 
 _WRAPPERS = 3  # how many calls deep the user's function may be
 

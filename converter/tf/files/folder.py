@@ -5,7 +5,7 @@ import stat
 from pathlib import Path
 from typing import BinaryIO
 
-from converter.errors import ModelError
+from sparsejit.converter.errors import ModelError
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
-from converter import limits
-from converter.errors import ModelError
-from converter.tf.files.attributes import Attributes
-from converter.tf.files.op_defs import OpDefs
-from converter.tf.files.protos import Proto
-from converter.tf.files.tensors import decode_dtype
-from converter.tf.files.types import FunctionRef, Ref, TfGraph, TfNode
+from sparsejit.converter import limits
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files.attributes import Attributes
+from sparsejit.converter.tf.files.op_defs import OpDefs
+from sparsejit.converter.tf.files.protos import Proto
+from sparsejit.converter.tf.files.tensors import decode_dtype
+from sparsejit.converter.tf.files.types import FunctionRef, Ref, TfGraph, TfNode
 
 _INDEX = re.compile(r"[0-9]{1,9}")
 _CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")

@@ -5,19 +5,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from converter.errors import ModelError
-from converter.tf.files import bare_graph, protos
-from converter.tf.files.call_signature import CALL, add_call, find_call
-from converter.tf.files.captures import Captures
-from converter.tf.files.checkpoint import Checkpoint
-from converter.tf.files.flattened import recover_sparse_inputs
-from converter.tf.files.folder import SAVED_MODEL_FILES, Folder, find_model, refuse_other_formats
-from converter.tf.files.graphs import Functions, ancestors, find_ref, read_main_graph
-from converter.tf.files.object_graph import ObjectGraph
-from converter.tf.files.op_defs import OpDefs
-from converter.tf.files.protos import Proto
-from converter.tf.files.signatures import listing, read_signature, select_outputs
-from converter.tf.files.types import Signature, TfGraph
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files import bare_graph, protos
+from sparsejit.converter.tf.files.call_signature import CALL, add_call, find_call
+from sparsejit.converter.tf.files.captures import Captures
+from sparsejit.converter.tf.files.checkpoint import Checkpoint
+from sparsejit.converter.tf.files.flattened import recover_sparse_inputs
+from sparsejit.converter.tf.files.folder import (
+    SAVED_MODEL_FILES,
+    Folder,
+    find_model,
+    refuse_other_formats,
+)
+from sparsejit.converter.tf.files.graphs import Functions, ancestors, find_ref, read_main_graph
+from sparsejit.converter.tf.files.object_graph import ObjectGraph
+from sparsejit.converter.tf.files.op_defs import OpDefs
+from sparsejit.converter.tf.files.protos import Proto
+from sparsejit.converter.tf.files.signatures import listing, read_signature, select_outputs
+from sparsejit.converter.tf.files.types import Signature, TfGraph
 
 _DEFAULT_SIGNATURE = "serving_default"
 _INIT_SIGNATURE = "__saved_model_init_op"

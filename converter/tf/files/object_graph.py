@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from converter.errors import ModelError
-from converter.tf.files.protos import Proto
-from converter.tf.files.structures import decode_structure, specs
-from converter.tf.files.types import TfGraph
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files.protos import Proto
+from sparsejit.converter.tf.files.structures import decode_structure, specs
+from sparsejit.converter.tf.files.types import TfGraph
 
 ROOT = 0
 

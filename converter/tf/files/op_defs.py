@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from converter.errors import ModelError
-from converter.tf.files.protos import Proto
-from converter.tf.files.types import TfNode
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files.protos import Proto
+from sparsejit.converter.tf.files.types import TfNode
 
 OUTPUTS_TABLE = Path(__file__).with_name("op_outputs.txt")
 _MAX_OUTPUTS = 1 << 20

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory, text_format
 from google.protobuf.message import DecodeError
 
-from converter.errors import ModelError
+from sparsejit.converter.errors import ModelError
 
 Proto: TypeAlias = Any  # the message classes are made at run time
 

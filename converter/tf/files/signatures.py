@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from converter.errors import ModelError
-from converter.tf.files.graphs import find_ref
-from converter.tf.files.protos import ENUMS, Proto
-from converter.tf.files.tensors import INT64, decode_dtype, decode_shape, decode_tensor
-from converter.tf.files.types import DType, Ref, Shape, Signature, Sparse, Tensor, TfGraph
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files.graphs import find_ref
+from sparsejit.converter.tf.files.protos import ENUMS, Proto
+from sparsejit.converter.tf.files.tensors import INT64, decode_dtype, decode_shape, decode_tensor
+from sparsejit.converter.tf.files.types import DType, Ref, Shape, Signature, Sparse, Tensor, TfGraph
 
 SPARSE_SPEC = ENUMS["TypeSpecClass"]["SPARSE_TENSOR_SPEC"]
 RAGGED_SPEC = ENUMS["TypeSpecClass"]["RAGGED_TENSOR_SPEC"]

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from converter.errors import ModelError
-from converter.tf.files.checksums import crc32c, masked
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files.checksums import crc32c, masked
 
 _FOOTER_BYTES = 48
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from converter.errors import ModelError
-from converter.tf.files.protos import Proto
-from converter.tf.files.signatures import RAGGED_SPEC, SPARSE_SPEC, sparse_parts
-from converter.tf.files.tensors import decode_dtype, decode_shape
-from converter.tf.files.types import DType, Shape
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files.protos import Proto
+from sparsejit.converter.tf.files.signatures import RAGGED_SPEC, SPARSE_SPEC, sparse_parts
+from sparsejit.converter.tf.files.tensors import decode_dtype, decode_shape
+from sparsejit.converter.tf.files.types import DType, Shape
 
 Path: TypeAlias = tuple[str | int, ...]
 

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from converter import limits
-from converter.errors import ModelError
-from converter.tf.files.protos import DATA_TYPES, REF_OFFSET, Proto
-from converter.tf.files.types import DType, OpaqueType, Shape
+from sparsejit.converter import limits
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.tf.files.protos import DATA_TYPES, REF_OFFSET, Proto
+from sparsejit.converter.tf.files.types import DType, OpaqueType, Shape
 
 STRING = np.dtype(object)
 INT64 = np.dtype(np.int64)

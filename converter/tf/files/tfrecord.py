@@ -10,9 +10,9 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO, TypeAlias
 
-from converter import limits
-from converter.errors import InputError
-from converter.tf.files.checksums import crc32c, masked
+from sparsejit.converter import limits
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.tf.files.checksums import crc32c, masked
 
 File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 

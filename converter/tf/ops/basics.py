@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Array, Value
-from converter.lowering import Refused, Unsupported
-from converter.tf.files import TfNode
-from converter.tf.frames import Frame, Site, Task
-from converter.tf.registry import REFUSALS, lowers, refuse, structural
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Array, Value
+from sparsejit.converter.lowering import Refused, Unsupported
+from sparsejit.converter.tf.files import TfNode
+from sparsejit.converter.tf.frames import Frame, Site, Task
+from sparsejit.converter.tf.registry import REFUSALS, lowers, refuse, structural
 
 _DETAILS_SHOWN = 3
 

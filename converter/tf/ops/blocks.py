@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.tf.ops.operands import cut, elements, size_along, static_ints
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.ops.operands import cut, elements, size_along, static_ints
+from sparsejit.converter.tf.registry import lowers
 
 
 def channels_first(data_format: str) -> bool:

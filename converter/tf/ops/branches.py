@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from converter import ir
-from converter.ir import Value
-from converter.lowering import Refused
-from converter.tf.files import TfNode
-from converter.tf.frames import Frame, Task
-from converter.tf.handles import Handle, flatten, interchangeable, is_same, unflatten
-from converter.tf.registry import lowers, structural
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Refused
+from sparsejit.converter.tf.files import TfNode
+from sparsejit.converter.tf.frames import Frame, Task
+from sparsejit.converter.tf.handles import Handle, flatten, interchangeable, is_same, unflatten
+from sparsejit.converter.tf.registry import lowers, structural
 
 Arm = Callable[[], list[Any]]
 

@@ -6,9 +6,9 @@ since a shape may have more than 2**63 cells.
 
 from typing import NamedTuple
 
-from converter import ir
-from converter.ir import Value
-from converter.tf.ops.operands import require_equal
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.tf.ops.operands import require_equal
 
 # What `ir.scatter_nd` calls each kind of reduction.
 SCATTERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}

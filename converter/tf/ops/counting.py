@@ -1,9 +1,9 @@
 """Histograms of integers: one in all, or one for each row of a dense, sparse or ragged tensor."""
 
-from converter import ir
-from converter.ir import Value
-from converter.tf.ops import coo, row_splits
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.tf.ops import coo, row_splits
+from sparsejit.converter.tf.registry import lowers
 
 # For a histogram per row: the row of each value, and the number of rows.
 Rows = tuple[Value, Value] | None

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.registry import lowers
 
 _SEPARATOR = b"_X_"
 _OPERAND_TYPES = ("sparse_types", "dense_types")

@@ -10,16 +10,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.tf.handles import Handle
-from converter.tf.ops import coo, row_splits
-from converter.tf.ops.coo import Coo
-from converter.tf.ops.operands import require_equal
-from converter.tf.ops.sparse_math import entries_of, require_inner_sizes_agree, softmax_by_row
-from converter.tf.registry import lowers, refuse
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.handles import Handle
+from sparsejit.converter.tf.ops import coo, row_splits
+from sparsejit.converter.tf.ops.coo import Coo
+from sparsejit.converter.tf.ops.operands import require_equal
+from sparsejit.converter.tf.ops.sparse_math import (
+    entries_of,
+    require_inner_sizes_agree,
+    softmax_by_row,
+)
+from sparsejit.converter.tf.registry import lowers, refuse
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.ir.ops import text
-from converter.lowering import Unsupported
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.ir.ops import text
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.registry import lowers
 
 _MOST_COLUMNS = 1000  # RE2 repeats a group no more often
 _BREAKS = rb"[\r\n]*"  # TensorFlow skips them before a field

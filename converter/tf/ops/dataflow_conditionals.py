@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from converter import ir
-from converter.ir import Value
-from converter.lowering import Refused
-from converter.tf.dataflow import Side
-from converter.tf.files import Ref, TfNode
-from converter.tf.frames import Deferred, Frame, Task, each
-from converter.tf.ops.branches import join
-from converter.tf.registry import structural
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Refused
+from sparsejit.converter.tf.dataflow import Side
+from sparsejit.converter.tf.files import Ref, TfNode
+from sparsejit.converter.tf.frames import Deferred, Frame, Task, each
+from sparsejit.converter.tf.ops.branches import join
+from sparsejit.converter.tf.registry import structural
 
 _DEAD = "an output that was asked for lies on the side of a conditional that was not taken"
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from converter import ir
-from converter.lowering import Refused
-from converter.tf.dataflow import Loop
-from converter.tf.files import Ref, TfNode
-from converter.tf.frames import Frame, Task, run
-from converter.tf.ops.loops import repeat
-from converter.tf.registry import lowers, refuse, structural
+from sparsejit.converter import ir
+from sparsejit.converter.lowering import Refused
+from sparsejit.converter.tf.dataflow import Loop
+from sparsejit.converter.tf.files import Ref, TfNode
+from sparsejit.converter.tf.frames import Frame, Task, run
+from sparsejit.converter.tf.ops.loops import repeat
+from sparsejit.converter.tf.registry import lowers, refuse, structural
 
 
 @structural("Exit", "RefExit")

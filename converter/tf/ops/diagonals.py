@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.tf.ops.operands import require_equal, static_ints
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.tf.ops.operands import require_equal, static_ints
+from sparsejit.converter.tf.registry import lowers
 
 
 @lowers("MatrixBandPart")

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.tf.lists import TensorList
-from converter.tf.ops.operands import (
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.lists import TensorList
+from sparsejit.converter.tf.ops.operands import (
     along,
     operand_behind,
     require_equal,
     require_same_shape,
     size_along,
 )
-from converter.tf.registry import lowers
+from sparsejit.converter.tf.registry import lowers
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 

@@ -8,15 +8,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.tf.handles import Handle
-from converter.tf.ops import coo, row_splits
-from converter.tf.ops.coo import Coo
-from converter.tf.ops.operands import require_equal
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.handles import Handle
+from sparsejit.converter.tf.ops import coo, row_splits
+from sparsejit.converter.tf.ops.coo import Coo
+from sparsejit.converter.tf.ops.operands import require_equal
+from sparsejit.converter.tf.registry import lowers
 
 
 @dataclass(frozen=True, eq=False)

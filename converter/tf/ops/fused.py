@@ -5,12 +5,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from converter import ir
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.tf.ops.elementwise import bias_add, leaky_relu
-from converter.tf.ops.normalization import fused_batch_norm
-from converter.tf.registry import LOWERINGS, is_implied, lowers
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.ops.elementwise import bias_add, leaky_relu
+from sparsejit.converter.tf.ops.normalization import fused_batch_norm
+from sparsejit.converter.tf.registry import LOWERINGS, is_implied, lowers
 
 _ACTIVATIONS = ("Relu", "Relu6", "Elu", "Tanh", "Sigmoid")
 # Grappler's own attributes: the operands show the counts, and the rest tell oneDNN what to cache.

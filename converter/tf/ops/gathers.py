@@ -1,11 +1,11 @@
 """The gather family."""
 
-from converter import ir
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.tf.handles import Variable
-from converter.tf.ops.variables import value_of
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.handles import Variable
+from sparsejit.converter.tf.ops.variables import value_of
+from sparsejit.converter.tf.registry import lowers
 
 _DEEPEST_INDEX = 7
 

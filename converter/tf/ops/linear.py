@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from converter import ir
-from converter.ir import Value
-from converter.tf.ops.operands import require_equal, require_same_shape, size_along
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.tf.ops.operands import require_equal, require_same_shape, size_along
+from sparsejit.converter.tf.registry import lowers
 
 _GRADIENT_HINTS = ["grad_a", "grad_b", "grad_x", "grad_y"]
 

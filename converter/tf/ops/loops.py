@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from converter import ir
-from converter.ir import Value
-from converter.lowering import Refused
-from converter.passes.rewriting import made_by
-from converter.tf.files import TfNode
-from converter.tf.frames import Frame, Task
-from converter.tf.handles import Handle, flatten, interchangeable, is_same, unflatten
-from converter.tf.lists import TensorList
-from converter.tf.ops.branches import truthy, with_operands
-from converter.tf.registry import structural
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Refused
+from sparsejit.converter.passes.rewriting import made_by
+from sparsejit.converter.tf.files import TfNode
+from sparsejit.converter.tf.frames import Frame, Task
+from sparsejit.converter.tf.handles import Handle, flatten, interchangeable, is_same, unflatten
+from sparsejit.converter.tf.lists import TensorList
+from sparsejit.converter.tf.ops.branches import truthy, with_operands
+from sparsejit.converter.tf.registry import structural
 
 # Each takes the loop's variables, and lowers into the current builder.
 Condition = Callable[[Sequence[Any]], Value | Refused]

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.ir.ops.reductions import accumulator
-from converter.tf.ops.blocks import channels_first
-from converter.tf.ops.operands import along, require_equal, round_half_up, size_along
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.ir.ops.reductions import accumulator
+from sparsejit.converter.tf.ops.blocks import channels_first
+from sparsejit.converter.tf.ops.operands import along, require_equal, round_half_up, size_along
+from sparsejit.converter.tf.registry import lowers
 
 
 @lowers("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", ignore=["U"])

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from converter import ir
-from converter.ir import Value
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
 
 
 def static_int(operand: Value) -> int:

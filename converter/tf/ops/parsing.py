@@ -8,11 +8,11 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Shape, Value
-from converter.ir.ops.records import Feature
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Shape, Value
+from sparsejit.converter.ir.ops.records import Feature
+from sparsejit.converter.tf.registry import lowers
 
 Types = tuple[np.dtype, ...]
 Shapes = tuple[Shape, ...]

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Value
-from converter.ir.ops.reductions import accumulator
-from converter.lowering import Unsupported
-from converter.tf.ops.elementwise import mantissa_bits
-from converter.tf.ops.operands import static_int
-from converter.tf.ops.random import UINT64, into_range
-from converter.tf.registry import lowers, refuse
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.ir.ops.reductions import accumulator
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.ops.elementwise import mantissa_bits
+from sparsejit.converter.tf.ops.operands import static_int
+from sparsejit.converter.tf.ops.random import UINT64, into_range
+from sparsejit.converter.tf.registry import lowers, refuse
 
 _PHILOX, _AUTOMATIC = 1, 3  # TensorFlow's numbers for algorithms; on a CPU these are the same
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57

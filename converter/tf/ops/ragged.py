@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.tf.ops import coo, row_splits
-from converter.tf.ops.operands import require_equal
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.ops import coo, row_splits
+from sparsejit.converter.tf.ops.operands import require_equal
+from sparsejit.converter.tf.registry import lowers
 
 _LONGEST_RANGE = 2**40  # more than fits in memory, and small enough to add up
 

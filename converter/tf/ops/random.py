@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Value
-from converter.ir.ops.reductions import accumulator
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.ir.ops.reductions import accumulator
+from sparsejit.converter.tf.registry import lowers
 
 UINT64 = np.dtype(np.uint64)
 _SEEDS = ["seed", "seed2"]

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from converter import ir
-from converter.ir import Value
-from converter.tf.ops.slicing import split
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.tf.ops.slicing import split
+from sparsejit.converter.tf.registry import lowers
 
 
 def _dense(x: Value, state: Value, kernel: Value, bias: Value) -> Value:

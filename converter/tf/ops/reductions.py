@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.tf.ops.operands import (
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.ops.operands import (
     along,
     distinct_axes,
     operand_behind,
@@ -17,7 +17,7 @@ from converter.tf.ops.operands import (
     size_along,
     static_int,
 )
-from converter.tf.registry import lowers
+from sparsejit.converter.tf.registry import lowers
 
 
 def _euclidean_norm(x: Value, axes: ir.Axes, keepdims: bool) -> Value:

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.tf.ops.operands import along, elements, round_half_up
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.tf.ops.operands import along, elements, round_half_up
+from sparsejit.converter.tf.registry import lowers
 
 
 def _sources(x: Value, axis: int, size: Any, align_corners: bool, half_pixel: bool) -> Value:

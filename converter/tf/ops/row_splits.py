@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from converter import ir
-from converter.ir import Value
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
 
 
 def checked(splits: Value, items: Value, *, exact: bool = True) -> Value:

@@ -3,14 +3,14 @@
 import functools
 from typing import Any
 
-from converter import ir
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.tf.frames import Site
-from converter.tf.handles import dereference
-from converter.tf.ops import coo
-from converter.tf.ops.gathers import ignores_bad_indices
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.frames import Site
+from sparsejit.converter.tf.handles import dereference
+from sparsejit.converter.tf.ops import coo
+from sparsejit.converter.tf.ops.gathers import ignores_bad_indices
+from sparsejit.converter.tf.registry import lowers
 
 
 def _appended(base: Value, indices: Value, updates: Value, skip: bool) -> Value:

@@ -4,12 +4,12 @@ import functools
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Value
-from converter.ir.ops.reductions import accumulator
-from converter.tf.ops.coo import SCATTERS, reduce_segments
-from converter.tf.ops.operands import along
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.ir.ops.reductions import accumulator
+from sparsejit.converter.tf.ops.coo import SCATTERS, reduce_segments
+from sparsejit.converter.tf.ops.operands import along
+from sparsejit.converter.tf.registry import lowers
 
 
 def _sorted_ids(ids: Value, count: Value | None) -> tuple[Value, Value]:

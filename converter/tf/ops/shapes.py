@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from converter import ir
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.tf.lists import TensorList
-from converter.tf.ops.elementwise import real_dtype
-from converter.tf.ops.encodings import RaggedVariant
-from converter.tf.ops.operands import along, is_number, static_int, static_ints
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.lists import TensorList
+from sparsejit.converter.tf.ops.elementwise import real_dtype
+from sparsejit.converter.tf.ops.encodings import RaggedVariant
+from sparsejit.converter.tf.ops.operands import along, is_number, static_int, static_ints
+from sparsejit.converter.tf.registry import lowers
 
 
 @lowers("Shape", "ShapeN")

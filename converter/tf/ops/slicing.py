@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from converter import ir, limits
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.tf.ops.operands import (
+from sparsejit.converter import ir, limits
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.ops.operands import (
     cut,
     distinct_axes,
     elements,
@@ -15,7 +15,7 @@ from converter.tf.ops.operands import (
     static_int,
     static_ints,
 )
-from converter.tf.registry import lowers
+from sparsejit.converter.tf.registry import lowers
 
 
 @lowers("StridedSlice", ignore=["Index"])

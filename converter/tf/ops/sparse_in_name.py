@@ -1,9 +1,9 @@
 """The two dense ops that have "Sparse" in their names."""
 
-from converter import ir
-from converter.ir import Value
-from converter.tf.ops.linear import mat_mul
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.tf.ops.linear import mat_mul
+from sparsejit.converter.tf.registry import lowers
 
 
 @lowers("SparseMatMul", ignore=["a_is_sparse", "b_is_sparse"])

@@ -2,12 +2,12 @@
 
 import itertools
 
-from converter import ir, limits
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.tf.ops import coo
-from converter.tf.ops.coo import Coo
-from converter.tf.registry import lowers
+from sparsejit.converter import ir, limits
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.tf.ops import coo
+from sparsejit.converter.tf.ops.coo import Coo
+from sparsejit.converter.tf.registry import lowers
 
 
 @lowers("SparseReshape")

@@ -4,13 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from converter import ir
-from converter.ir import Value
-from converter.ir.ops.reductions import accumulator
-from converter.tf.ops import coo
-from converter.tf.ops.coo import Coo
-from converter.tf.ops.operands import require_equal, static_ints
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.ir.ops.reductions import accumulator
+from sparsejit.converter.tf.ops import coo
+from sparsejit.converter.tf.ops.coo import Coo
+from sparsejit.converter.tf.ops.operands import require_equal, static_ints
+from sparsejit.converter.tf.registry import lowers
 
 
 class _Union(NamedTuple):

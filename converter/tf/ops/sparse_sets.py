@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.tf.ops import coo
-from converter.tf.ops.coo import Coo
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.ops import coo
+from sparsejit.converter.tf.ops.coo import Coo
+from sparsejit.converter.tf.registry import lowers
 
 # Whether a member belongs to the result, given whether it is in the first set and in the second.
 _OPERATIONS: dict[str, Callable[[Value, Value], Value]] = {

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.ir.ops import text
-from converter.lowering import Unsupported
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.ir.ops import text
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.registry import lowers
 
 
 def _constant_string(operand: Value) -> bytes:

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Array, Value
-from converter.lookup import key_positions, last_of_each
-from converter.lowering import Refused, Unsupported
-from converter.tf.frames import Site
-from converter.tf.handles import Resource
-from converter.tf.ops.variables import shared_resource
-from converter.tf.registry import lowers, refuse
-from converter.tf.vocabulary import read_vocabulary
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Array, Value
+from sparsejit.converter.lookup import key_positions, last_of_each
+from sparsejit.converter.lowering import Refused, Unsupported
+from sparsejit.converter.tf.frames import Site
+from sparsejit.converter.tf.handles import Resource
+from sparsejit.converter.tf.ops.variables import shared_resource
+from sparsejit.converter.tf.registry import lowers, refuse
+from sparsejit.converter.tf.vocabulary import read_vocabulary
 
 
 @dataclass(eq=False)

@@ -6,13 +6,13 @@ Each op takes a `flow` from the write before it, to keep them in order. Here tha
 from dataclasses import dataclass
 from typing import Any
 
-from converter import ir
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.tf.frames import Site
-from converter.tf.handles import Handle, dereference
-from converter.tf.lists import TensorList, divided, shape_operand
-from converter.tf.registry import lowers, refuse
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.frames import Site
+from sparsejit.converter.tf.handles import Handle, dereference
+from sparsejit.converter.tf.lists import TensorList, divided, shape_operand
+from sparsejit.converter.tf.registry import lowers, refuse
 
 
 @dataclass(frozen=True, eq=False)

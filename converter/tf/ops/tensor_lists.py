@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from converter import ir
-from converter.ir import Value
-from converter.tf.lists import TensorList, divided, shape_operand
-from converter.tf.ops.encodings import RaggedVariant
-from converter.tf.registry import lowers
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.tf.lists import TensorList, divided, shape_operand
+from sparsejit.converter.tf.ops.encodings import RaggedVariant
+from sparsejit.converter.tf.registry import lowers
 
 _TYPES = ["element_dtype", "shape_type"]  # the operands show them
 

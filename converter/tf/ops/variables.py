@@ -4,14 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from converter import ir
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.lowering import Refused, Unsupported
-from converter.tf.files import Checkpoint
-from converter.tf.frames import Site
-from converter.tf.handles import Resource, Stored, Variable
-from converter.tf.registry import lowers, refuse
+from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Refused, Unsupported
+from sparsejit.converter.tf.files import Checkpoint
+from sparsejit.converter.tf.frames import Site
+from sparsejit.converter.tf.handles import Resource, Stored, Variable
+from sparsejit.converter.tf.registry import lowers, refuse
 
 _Resource = TypeVar("_Resource", bound=Resource)
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's name for "shared with no one"

@@ -7,16 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir, limits
-from converter.errors import ModelError
-from converter.ir import Value
-from converter.ir.ops.linear import window_count
-from converter.ir.ops.reductions import accumulator
-from converter.lowering import Unsupported
-from converter.tf.ops.blocks import channels_first, depth_to_blocks
-from converter.tf.ops.operands import cut, elements, require_equal, size_along, static_ints
-from converter.tf.ops.slicing import mirror_pad
-from converter.tf.registry import lowers
+from sparsejit.converter import ir, limits
+from sparsejit.converter.errors import ModelError
+from sparsejit.converter.ir import Value
+from sparsejit.converter.ir.ops.linear import window_count
+from sparsejit.converter.ir.ops.reductions import accumulator
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.ops.blocks import channels_first, depth_to_blocks
+from sparsejit.converter.tf.ops.operands import (
+    cut,
+    elements,
+    require_equal,
+    size_along,
+    static_ints,
+)
+from sparsejit.converter.tf.ops.slicing import mirror_pad
+from sparsejit.converter.tf.registry import lowers
 
 Ints = tuple[int, ...]
 

@@ -5,7 +5,7 @@
 namespace text {
 
 void Reject(const std::string& message) {
-  nb::object error = nb::module_::import_("converter.errors").attr("InputError");
+  nb::object error = nb::module_::import_("sparsejit.converter.errors").attr("InputError");
   PyErr_SetString(error.ptr(), message.c_str());
   throw nb::python_error();
 }
@@ -17,7 +17,7 @@ void CheckAllocation(Shape shape, size_t itemsize) {
   if (bytes <= kAlwaysAllowed) return;
   nb::list dims;
   for (npy_intp dim : shape) dims.append(dim);
-  nb::module_::import_("converter.limits").attr("check_allocation")(dims, itemsize);
+  nb::module_::import_("sparsejit.converter.limits").attr("check_allocation")(dims, itemsize);
 }
 
 Integers ToArray(std::span<const int64_t> values) {

@@ -4,6 +4,6 @@
 `rules.custom` traces that node inside a program, and `step` runs it between two programs.
 """
 
-from converter.lowering import Lowering
+from sparsejit.converter.lowering import Lowering
 
 LOWERINGS: dict[str, Lowering] = {}

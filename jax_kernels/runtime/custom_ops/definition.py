@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import checkify
 
-from converter import ir
-from converter.custom import Storage, array_dims
-from converter.errors import Error, InputError, ModelError
 from jax_kernels import calling
 from jax_kernels.containers import CSRMatrix, RowSparseTensor, SparseTensor
+from sparsejit.converter import ir
+from sparsejit.converter.custom import Storage, array_dims
+from sparsejit.converter.errors import Error, InputError, ModelError
 
 _CONTAINERS: Mapping[Storage, Any] = {
     Storage.COO: SparseTensor,

@@ -6,14 +6,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from converter import ir
-from converter.custom import CustomLowering, Storage, array_dims, checked, grouped
-from converter.errors import InputError, ModelError
-from converter.ir import Dim, NeedsStatic, Node, TensorType, Value
-from converter.lowering import Unsupported
 from jax_kernels import native
 from jax_kernels.runtime.custom_ops.definition import BoundName, CustomOp, Operand
 from jax_kernels.runtime.program import tracing
+from sparsejit.converter import ir
+from sparsejit.converter.custom import CustomLowering, Storage, array_dims, checked, grouped
+from sparsejit.converter.errors import InputError, ModelError
+from sparsejit.converter.ir import Dim, NeedsStatic, Node, TensorType, Value
+from sparsejit.converter.lowering import Unsupported
 
 _FIRST_GUESS = 12  # for the sizes that only a request tells; many numbers divide it
 _PLAIN = (type(None), bool, int, float, bytes, str, np.dtype, np.ndarray)

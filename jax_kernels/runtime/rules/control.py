@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from converter import ir, limits
-from converter.errors import InputError
-from converter.ir import Graph
 from jax_kernels.runtime.sizes import Extent, Size
 from jax_kernels.runtime.tensor import Tensor, resized, rule
 from jax_kernels.runtime.trace import NeedsHost, Report, Site
 from jax_kernels.runtime.tracer import Tracer
+from sparsejit.converter import ir, limits
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir import Graph
 
 
 @rule("check")

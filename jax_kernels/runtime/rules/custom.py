@@ -12,14 +12,14 @@ import numpy as np
 from jax import lax
 from jax.experimental import checkify
 
-from converter import ir
-from converter.custom import Storage, array_dims, grouped
-from converter.errors import ModelError
 from jax_kernels import calling
 from jax_kernels.runtime.custom_ops.definition import BoundName, CustomOp, Operand
 from jax_kernels.runtime.sizes import Extent, Size, hint_of
 from jax_kernels.runtime.tensor import Tensor, resized, rule
 from jax_kernels.runtime.trace import Trace
+from sparsejit.converter import ir
+from sparsejit.converter.custom import Storage, array_dims, grouped
+from sparsejit.converter.errors import ModelError
 
 
 @dataclasses.dataclass

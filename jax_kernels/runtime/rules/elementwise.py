@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from converter import ir
-from converter.errors import InputError
 from jax_kernels.runtime.rules.broadcasting import broadcast
 from jax_kernels.runtime.sizes import total
 from jax_kernels.runtime.tensor import Tensor, resized, rule
 from jax_kernels.runtime.trace import Trace
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
 
 
 def _power(x: Any, y: Any) -> Any:

@@ -8,8 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from converter import ir
-from converter.errors import InputError
 from jax_kernels import padded
 from jax_kernels.runtime.rules.broadcasting import entries
 from jax_kernels.runtime.rules.reshape import reshaped
@@ -17,6 +15,8 @@ from jax_kernels.runtime.sizes import Extent, Size, total
 from jax_kernels.runtime.tensor import Tensor, positions, replaced, resized, resized_axis, rule
 from jax_kernels.runtime.trace import Trace
 from jax_kernels.runtime.tracer import axis_in
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
 
 _OUT_OF_RANGE = "index {0} at position {position} is not in [0, {1})"
 

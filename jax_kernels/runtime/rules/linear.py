@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from converter import ir
-from converter.errors import InputError
-from converter.ir.ops.linear import Ints, Padding
-from converter.ir.ops.reductions import accumulator
 from jax_kernels.runtime.rules.broadcasting import align, with_rank
 from jax_kernels.runtime.rules.reductions import widened
 from jax_kernels.runtime.sizes import Extent, Size
 from jax_kernels.runtime.tensor import Tensor, replaced, resized, resized_axis, rule
 from jax_kernels.runtime.trace import Trace
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir.ops.linear import Ints, Padding
+from sparsejit.converter.ir.ops.reductions import accumulator
 
 # GPU and TPU would otherwise round float32 operands to tf32 or bfloat16.
 _FULL = lax.Precision.HIGHEST

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from converter import ir
-from converter.errors import InputError
-from converter.ir.ops.reductions import accumulator
 from jax_kernels.runtime.rules.broadcasting import entries
 from jax_kernels.runtime.tensor import Tensor, positions, replaced, resized_axis, rule
 from jax_kernels.runtime.trace import Trace
 from jax_kernels.runtime.tracer import axis_in
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir.ops.reductions import accumulator
 
 _SCANS = {"sum": lax.cumsum, "prod": lax.cumprod, "max": lax.cummax, "min": lax.cummin}
 # Up to this many, comparing a query with every boundary beats a binary search.

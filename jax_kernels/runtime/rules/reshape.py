@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from converter.errors import InputError
-from converter.ir.ops.shapes import resolve_reshape
 from jax_kernels.runtime.sizes import Extent, Size, total
 from jax_kernels.runtime.tensor import Tensor, format_dims, positions, resized_axis, rule
 from jax_kernels.runtime.trace import Trace
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir.ops.shapes import resolve_reshape
 
 
 @rule("reshape")

@@ -6,8 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from converter import ir
-from converter.errors import InputError
 from jax_kernels.runtime.rules.broadcasting import broadcast_lengths, stretch, with_rank
 from jax_kernels.runtime.sizes import Extent, Size
 from jax_kernels.runtime.tensor import (
@@ -21,6 +19,8 @@ from jax_kernels.runtime.tensor import (
 )
 from jax_kernels.runtime.trace import MOST_ELEMENTS_TRACKED, Trace
 from jax_kernels.runtime.tracer import axis_in
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
 
 _FAR = 1 << 60  # beyond any axis, yet safe to add and subtract
 

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from converter import ir
-from converter.errors import InputError
 from jax_kernels import padded
 from jax_kernels.runtime.rules.broadcasting import entries
 from jax_kernels.runtime.rules.indexing import index_data
 from jax_kernels.runtime.sizes import Extent, total
 from jax_kernels.runtime.tensor import Tensor, rule
 from jax_kernels.runtime.trace import Trace
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
 
 _ENTRIES = "the numbers of indices and of values"
 

@@ -1,7 +1,7 @@
 """How each core op is written in ONNX, one file per family. `writer` handles control flow."""
 
-from converter.onnx.export.primitives import REFUSALS, RULES
-from converter.onnx.export.rules import (  # noqa: F401
+from sparsejit.converter.onnx.export.primitives import REFUSALS, RULES
+from sparsejit.converter.onnx.export.rules import (  # noqa: F401
     arithmetic,
     casts,
     einsum,

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Value
-from converter.onnx.export.primitives import (
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.onnx.export.primitives import (
     FLOATS,
     NUMBERS,
     RULES,

@@ -4,10 +4,17 @@ import ml_dtypes
 import numpy as np
 from onnx import helper
 
-from converter import ir
-from converter.ir import FLOAT64, Value
-from converter.ir.ops.elementwise import float_to_integer_via
-from converter.onnx.export.primitives import FLOATS, UINT64, exports, pointwise, take, widened
+from sparsejit.converter import ir
+from sparsejit.converter.ir import FLOAT64, Value
+from sparsejit.converter.ir.ops.elementwise import float_to_integer_via
+from sparsejit.converter.onnx.export.primitives import (
+    FLOATS,
+    UINT64,
+    exports,
+    pointwise,
+    take,
+    widened,
+)
 
 
 def _cast_node(x: Value, dtype: np.dtype) -> Value:

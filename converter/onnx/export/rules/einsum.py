@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from converter import ir
-from converter.ir import Value
-from converter.onnx.export.primitives import WIDE, carried, exports
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.onnx.export.primitives import WIDE, carried, exports
 
 
 class _Term(NamedTuple):

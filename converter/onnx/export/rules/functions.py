@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from converter import ir
-from converter.ir import FLOAT32, FLOAT64, Value
-from converter.onnx.export.primitives import FLOATS, RULES, carried, pointwise
-from converter.onnx.export.rules.arithmetic import native
+from sparsejit.converter import ir
+from sparsejit.converter.ir import FLOAT32, FLOAT64, Value
+from sparsejit.converter.onnx.export.primitives import FLOATS, RULES, carried, pointwise
+from sparsejit.converter.onnx.export.rules.arithmetic import native
 
 Function = Callable[..., Value]
 

@@ -6,10 +6,10 @@ ONNX's own indices behave as "wrap" does, so the other policies are rewritten to
 import functools
 from collections.abc import Iterable
 
-from converter import ir
-from converter.ir import INT64, TensorType, Value
-from converter.lowering import Unsupported
-from converter.onnx.export.primitives import (
+from sparsejit.converter import ir
+from sparsejit.converter.ir import INT64, TensorType, Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.onnx.export.primitives import (
     FLOATS,
     WIDE,
     axes_after,

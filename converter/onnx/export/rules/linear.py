@@ -5,10 +5,18 @@ import math
 
 import numpy as np
 
-from converter import ir
-from converter.ir import FLOAT32, FLOAT64, Value
-from converter.ir.ops.linear import Ints, Padding
-from converter.onnx.export.primitives import FLOATS, WIDE, carried, exports, onnx_op, rank_of, take
+from sparsejit.converter import ir
+from sparsejit.converter.ir import FLOAT32, FLOAT64, Value
+from sparsejit.converter.ir.ops.linear import Ints, Padding
+from sparsejit.converter.onnx.export.primitives import (
+    FLOATS,
+    WIDE,
+    carried,
+    exports,
+    onnx_op,
+    rank_of,
+    take,
+)
 
 
 @exports("matmul")

@@ -4,10 +4,10 @@ import functools
 import math
 from collections.abc import Callable
 
-from converter import ir
-from converter.ir import FLOAT64, INT64, TensorType, Value
-from converter.ir.ops.shapes import size_of
-from converter.onnx.export.primitives import (
+from sparsejit.converter import ir
+from sparsejit.converter.ir import FLOAT64, INT64, TensorType, Value
+from sparsejit.converter.ir.ops.shapes import size_of
+from sparsejit.converter.onnx.export.primitives import (
     FLOATS,
     WIDE,
     axes_after,
@@ -24,8 +24,8 @@ from converter.onnx.export.primitives import (
     widened,
     with_trailing,
 )
-from converter.onnx.export.rules.indexing import scatter_elements
-from converter.onnx.export.rules.shapes import distinct_axes
+from sparsejit.converter.onnx.export.rules.indexing import scatter_elements
+from sparsejit.converter.onnx.export.rules.shapes import distinct_axes
 
 _COMBINERS = {"sum": ir.add, "prod": ir.multiply, "max": ir.maximum, "min": ir.minimum}
 _EXTREMES = (*dtypes("uint8 int8"), *WIDE)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from converter import ir
-from converter.ir import Value
-from converter.onnx.export.primitives import (
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.onnx.export.primitives import (
     NUMBERS,
     WIDE,
     carried,

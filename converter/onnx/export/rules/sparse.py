@@ -3,17 +3,17 @@
 import functools
 from collections.abc import Sequence
 
-from converter import ir
-from converter.ir import INT64, Value
-from converter.ir.ops.reductions import accumulator
-from converter.onnx.export.primitives import exports, pointwise, take, with_trailing
-from converter.onnx.export.rules.indexing import (
+from sparsejit.converter import ir
+from sparsejit.converter.ir import INT64, Value
+from sparsejit.converter.ir.ops.reductions import accumulator
+from sparsejit.converter.onnx.export.primitives import exports, pointwise, take, with_trailing
+from sparsejit.converter.onnx.export.rules.indexing import (
     flat_positions,
     in_range,
     scatter_elements,
     scatter_rows,
 )
-from converter.onnx.export.rules.reductions import sorting_order
+from sparsejit.converter.onnx.export.rules.reductions import sorting_order
 
 
 def _entries(indices: Value, values: Value) -> tuple[Value, Value]:

@@ -2,10 +2,10 @@
 
 import functools
 
-from converter import ir
-from converter.ir import Value
-from converter.lowering import Unsupported
-from converter.onnx.export.primitives import exports, pointwise, refuse, require_same
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.onnx.export.primitives import exports, pointwise, refuse, require_same
 
 
 def require_utf8(array: ir.Array) -> None:
