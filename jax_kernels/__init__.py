@@ -13,24 +13,29 @@ above the capacity is an error. Under `jit` it is returned, and so is a count ab
 every later kernel that is given it. An entry outside the shape is an error, and is left out.
 """
 
-from jax_kernels.arithmetic import sparse_add, sparse_reduce, sparse_softmax, sparse_sum_duplicates
 from jax_kernels.containers import CSRMatrix, RowSparseTensor, SparseTensor
-from jax_kernels.coo import sparse_reorder, sparse_reshape
-from jax_kernels.csr import coo_to_csr, csr_to_coo, csr_transpose
-from jax_kernels.dense import dense_to_sparse, sparse_to_dense
-from jax_kernels.distinct import unique
-from jax_kernels.elements import gather_elements
-from jax_kernels.gather import gather_nd
-from jax_kernels.layout import (
+from jax_kernels.ops.arithmetic import (
+    sparse_add,
+    sparse_reduce,
+    sparse_softmax,
+    sparse_sum_duplicates,
+)
+from jax_kernels.ops.coo import sparse_reorder, sparse_reshape
+from jax_kernels.ops.csr import coo_to_csr, csr_to_coo, csr_transpose
+from jax_kernels.ops.dense import dense_to_sparse, sparse_to_dense
+from jax_kernels.ops.distinct import unique
+from jax_kernels.ops.elements import gather_elements
+from jax_kernels.ops.gather import gather_nd
+from jax_kernels.ops.layout import (
     sparse_concat,
     sparse_fill_empty_rows,
     sparse_retain,
     sparse_slice,
     sparse_transpose,
 )
-from jax_kernels.products import embedding_bag, sparse_dense_matmul
-from jax_kernels.reshaping import reshape
-from jax_kernels.row_sparse import row_sparse_transpose
+from jax_kernels.ops.products import embedding_bag, sparse_dense_matmul
+from jax_kernels.ops.reshaping import reshape
+from jax_kernels.ops.row_sparse import row_sparse_transpose
 
 __all__ = [
     "CSRMatrix",

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_kernels import calling, entries
 from jax_kernels.containers import parts
 from jax_kernels.containers.parts import Part
 from jax_kernels.containers.sparse_tensor import SparseTensor
-from jax_kernels.csr import coo_to_csr, csr_to_coo
+from jax_kernels.ops import calling, entries
+from jax_kernels.ops.csr import coo_to_csr, csr_to_coo
 from jax_kernels.padded.operands import require
 from sparsejit.converter import limits
 

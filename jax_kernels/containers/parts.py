@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_kernels import calling
+from jax_kernels.ops import calling
 from jax_kernels.padded.operands import require, widest_int
 from jax_kernels.padded.status import Code, describe
 from sparsejit.converter.errors import InputError

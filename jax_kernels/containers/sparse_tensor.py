@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_kernels import calling, entries
 from jax_kernels.containers import parts
 from jax_kernels.containers.parts import Part
-from jax_kernels.dense import sparse_to_dense
+from jax_kernels.ops import calling, entries
+from jax_kernels.ops.dense import sparse_to_dense
 from jax_kernels.padded.operands import only, require
 from sparsejit.converter import limits
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jax_kernels.calling import is_traced
+from jax_kernels.ops.calling import is_traced
 from jax_kernels.runtime.buckets import round_up
 from jax_kernels.runtime.sizes import Extent
 from jax_kernels.runtime.tensor import Tensor

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jax_kernels import native
-from jax_kernels.calling import is_traced
+from jax_kernels.ops.calling import is_traced
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.ir import Array, TensorType

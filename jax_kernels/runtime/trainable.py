@@ -11,10 +11,10 @@ import numpy as np
 from jax import lax
 
 from jax_kernels import native
-from jax_kernels.calling import is_traced
+from jax_kernels.ops.calling import is_traced
+from jax_kernels.ops.reporting import report
 from jax_kernels.padded.operands import widest_int
 from jax_kernels.padded.status import Code
-from jax_kernels.reporting import report
 from jax_kernels.runtime.batches import Batch, Batcher
 from jax_kernels.runtime.buckets import round_up
 from jax_kernels.runtime.conversion import as_array, as_traced

@@ -9,7 +9,7 @@ import pytest
 from jax.experimental import checkify
 
 import jax_kernels as jk
-from jax_kernels import reporting
+from jax_kernels.ops import reporting
 from sparsejit.converter.errors import InputError
 
 P = np.array([[1, 2, 3], [4, 5, 6]], np.float32)

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import checkify
 
-from jax_kernels import calling
 from jax_kernels.containers import CSRMatrix, RowSparseTensor, SparseTensor
+from jax_kernels.ops import calling
 from sparsejit.converter import ir
 from sparsejit.converter.custom import Storage, array_dims
 from sparsejit.converter.errors import Error, InputError, ModelError

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jax.experimental import checkify
 
-from jax_kernels import calling
+from jax_kernels.ops import calling
 from jax_kernels.runtime.custom_ops.definition import BoundName, CustomOp, Operand
 from jax_kernels.runtime.sizes import Extent, Size, hint_of
 from jax_kernels.runtime.tensor import Tensor, resized, rule

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jax_kernels import calling, entries, padded
-from jax_kernels.calling import Operand
-from jax_kernels.entries import Entries, Shape
+from jax_kernels import padded
+from jax_kernels.ops import calling, entries
+from jax_kernels.ops.calling import Operand
+from jax_kernels.ops.entries import Entries, Shape
 from jax_kernels.padded.operands import only, prefix, require, require_choice
 
 # Up to this many rows for each entry, a slot for every row is cheaper than sorting the entries.

@@ -4,8 +4,8 @@ import math
 
 from jax import Array
 
-from jax_kernels import calling
-from jax_kernels.calling import Operand
+from jax_kernels.ops import calling
+from jax_kernels.ops.calling import Operand
 from jax_kernels.padded.operands import require
 from jax_kernels.padded.status import Code, describe
 from sparsejit.converter import limits

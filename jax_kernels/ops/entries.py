@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from jax_kernels import calling, padded
-from jax_kernels.calling import Operand
+from jax_kernels import padded
+from jax_kernels.ops import calling
+from jax_kernels.ops.calling import Operand
 from jax_kernels.padded.operands import (
     clamp,
     index_array,

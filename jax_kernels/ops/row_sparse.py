@@ -3,9 +3,10 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jax_kernels import calling, entries, padded
-from jax_kernels.calling import Operand
-from jax_kernels.entries import Shape
+from jax_kernels import padded
+from jax_kernels.ops import calling, entries
+from jax_kernels.ops.calling import Operand
+from jax_kernels.ops.entries import Shape
 from jax_kernels.padded.operands import index_array, only, require
 
 

@@ -19,8 +19,8 @@ from jax.extend.core import get_opaque_trace_state
 from jax.typing import ArrayLike
 
 from jax_kernels import native
+from jax_kernels.ops.reporting import report
 from jax_kernels.padded.status import Code, describe
-from jax_kernels.reporting import report
 from sparsejit.converter.errors import InputError
 
 Operand = ArrayLike | Sequence[Any]

@@ -5,8 +5,8 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import Array
 
-from jax_kernels import calling, entries
-from jax_kernels.calling import Operand
+from jax_kernels.ops import calling, entries
+from jax_kernels.ops.calling import Operand
 from jax_kernels.padded.operands import index_array, require, require_choice
 from jax_kernels.padded.status import Code, first_entry
 

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jax_kernels import calling, entries, padded
-from jax_kernels.calling import Operand
+from jax_kernels import padded
+from jax_kernels.ops import calling, entries
+from jax_kernels.ops.calling import Operand
 from jax_kernels.padded.operands import only, require, widest_int
 from jax_kernels.padded.status import Code, first_failure
 from sparsejit.converter.errors import InputError

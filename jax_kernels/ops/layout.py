@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jax_kernels import calling, entries, padded
-from jax_kernels.calling import Operand
-from jax_kernels.entries import Entries, Shape
+from jax_kernels import padded
+from jax_kernels.ops import calling, entries
+from jax_kernels.ops.calling import Operand
+from jax_kernels.ops.entries import Entries, Shape
 from jax_kernels.padded.operands import index_array, require, shaped
 from jax_kernels.padded.status import Code
 from sparsejit.converter import limits

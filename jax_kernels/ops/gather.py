@@ -6,8 +6,9 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import Array
 
-from jax_kernels import calling, padded
-from jax_kernels.calling import Operand
+from jax_kernels import padded
+from jax_kernels.ops import calling
+from jax_kernels.ops.calling import Operand
 from jax_kernels.padded.operands import index_array, require
 from jax_kernels.padded.status import Code
 

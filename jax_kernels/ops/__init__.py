@@ -1,0 +1,1 @@
+"""The public kernels, a file for each family, and what they share."""
