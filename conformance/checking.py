@@ -10,7 +10,7 @@ from typing import Any
 
 from jax_kernels import native
 from jax_kernels.runtime import Options
-from jax_kernels.runtime.placement import find_device
+from jax_kernels.runtime.devices.placement import find_device
 from sparsejit.conformance.answers import Answer
 from sparsejit.conformance.comparison import Rules
 from sparsejit.conformance.oracles import Oracles

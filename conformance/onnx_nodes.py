@@ -14,7 +14,7 @@ from onnx.backend.test.case.test_case import TestCase
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
-from jax_kernels.runtime.host_rules import bind_host_op
+from jax_kernels.runtime.host.rules import bind_host_op
 from sparsejit.conformance.running import lower_for
 from sparsejit.converter import ir, passes
 from sparsejit.converter.errors import Error, InputError

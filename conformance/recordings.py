@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from jax_kernels.runtime.conversion import as_array
+from jax_kernels.runtime.calling.conversion import as_array
 from sparsejit.conformance.answers import Answer
 from sparsejit.conformance.comparison import DEFAULT_TOLERANCES, Rules, tolerances
 from sparsejit.converter import ir, serving

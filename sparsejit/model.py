@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from jax_kernels.runtime import Options, Session
-from jax_kernels.runtime.trainable import JaxFunction, with_weights
+from jax_kernels.runtime.as_jax.function import JaxFunction, with_weights
 from sparsejit.converter import loading
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.ir import Spec

@@ -108,7 +108,7 @@ def conformance(
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML page.")] = None,
 ) -> None:
     """Run the conformance suites."""
-    from jax_kernels.runtime.placement import find_device
+    from jax_kernels.runtime.devices.placement import find_device
     from sparsejit.conformance.oracles import Oracles
     from sparsejit.conformance.reports import for_ci, page
     from sparsejit.conformance.suites import SUITES, Context

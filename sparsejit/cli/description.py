@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jax_kernels.runtime import CUSTOM_LOWERINGS, Executable, Session, bind_host_op
-from jax_kernels.runtime.device_stage import DeviceStage
+from jax_kernels.runtime.calling.pool import DeviceStage
 from sparsejit.cli.contents import contents_of, describe, read_contents, typed
 from sparsejit.conformance.requests import example_requests
 from sparsejit.converter import ir, serving

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from jax_kernels.runtime import Executable
-from jax_kernels.runtime.device_stage import DeviceStage
+from jax_kernels.runtime.calling.pool import DeviceStage
 from sparsejit.converter.ir import Graph, Node, Value
 
 

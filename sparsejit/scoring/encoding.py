@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from jax_kernels.runtime.conversion import as_array
+from jax_kernels.runtime.calling.conversion import as_array
 from sparsejit.converter import ir
 from sparsejit.converter.ir.ops.records import Feature
 from sparsejit.scoring.examples import name_of

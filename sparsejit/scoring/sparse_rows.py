@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jax_kernels.runtime.conversion import as_array
+from jax_kernels.runtime.calling.conversion import as_array
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.ir import Array, Spec

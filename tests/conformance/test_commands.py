@@ -13,7 +13,7 @@ from jax.experimental import checkify
 from typer.testing import CliRunner
 
 import sparsejit
-from jax_kernels.runtime.tensor import RULES
+from jax_kernels.runtime.staging.tensor import RULES
 from sparsejit.cli import app
 from sparsejit.conformance import suites
 from sparsejit.conformance.checking import check_model

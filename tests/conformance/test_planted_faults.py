@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jax_kernels import native
-from jax_kernels.runtime.tensor import RULES
+from jax_kernels.runtime.staging.tensor import RULES
 from sparsejit.conformance.checking import check_model
 from sparsejit.converter import ir, passes
 from sparsejit.converter.lowering import Lowering

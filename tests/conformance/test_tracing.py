@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from jax_kernels.runtime.host_rules import bind_host_op
+from jax_kernels.runtime.host.rules import bind_host_op
 from sparsejit.conformance.tracing import front_end_of
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError, ModelError, UnsupportedOpError

@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
-from jax_kernels.runtime.host_rules import bind_host_op
+from jax_kernels.runtime.host.rules import bind_host_op
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.ir.interpreter import Interpreter

@@ -27,7 +27,8 @@ def main(samples, first, stop):
     faulthandler.enable()
 
     import sparsejit
-    from jax_kernels.runtime import bind_host_op, session
+    from jax_kernels.runtime import bind_host_op
+    from jax_kernels.runtime.calling import session
     from sparsejit.converter.ir.interpreter import Interpreter
     from tests.robustness.targets import TARGETS, Bench
 

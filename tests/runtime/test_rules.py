@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from jax_kernels.runtime import Executable, Options
-from jax_kernels.runtime.device_stage import DeviceStage
-from jax_kernels.runtime.host_rules import HOST_RULES
-from jax_kernels.runtime.tensor import RULES
+from jax_kernels.runtime.calling.pool import DeviceStage
+from jax_kernels.runtime.host.rules import HOST_RULES
+from jax_kernels.runtime.staging.tensor import RULES
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
 from tests.runtime.graphs import assert_jit_agrees, build, f32, floats, i64, ints

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jax_kernels.runtime.host_rules import bind_host_op
+from jax_kernels.runtime.host.rules import bind_host_op
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.ir.interpreter import Interpreter

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from jax_kernels.runtime.host_rules import bind_host_op
+from jax_kernels.runtime.host.rules import bind_host_op
 from sparsejit.converter import ir, passes
 from sparsejit.converter.errors import InputError, UnsupportedOpError
 from sparsejit.converter.tf.files import parse_graph_def

@@ -4,7 +4,7 @@ import tensorflow as tf
 from scipy import stats
 
 from jax_kernels.runtime import Executable, Options
-from jax_kernels.runtime.host_rules import bind_host_op
+from jax_kernels.runtime.host.rules import bind_host_op
 from sparsejit.converter.errors import UnsupportedOpError
 from sparsejit.converter.ir.interpreter import Interpreter
 from tests.tf.dense_cases import ints, spec

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from jax_kernels.runtime.host_rules import bind_host_op
+from jax_kernels.runtime.host.rules import bind_host_op
 from sparsejit.converter.ir.interpreter import Interpreter
 from tests.tf.dense_cases import batches, floats, ints, spec
 from tests.tf.harness import assert_matches, assert_same, lower

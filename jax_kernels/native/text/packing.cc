@@ -1,5 +1,5 @@
 // Copying a request into a program's padded buffers, and its results out of them.
-// These give None for anything unusual, and jax_kernels/runtime/packing.py then takes over.
+// These give None for anything unusual, and jax_kernels/runtime/calling/packing.py then takes over.
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 

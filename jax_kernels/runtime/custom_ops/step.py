@@ -1,9 +1,9 @@
 """A custom op as a step of a host stage: there every size is known, so it can have exact ones."""
 
-from jax_kernels.runtime.device_stage import DeviceStage
+from jax_kernels.runtime.calling.pool import DeviceStage
+from jax_kernels.runtime.devices.placement import Weights
 from jax_kernels.runtime.options import Options
-from jax_kernels.runtime.placement import Weights
-from jax_kernels.runtime.trace import NeedsHost
+from jax_kernels.runtime.staging.context import NeedsHost
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Array, Graph, Node, Source, Value
 from sparsejit.converter.passes.symbols import Symbols

@@ -1,0 +1,1 @@
+"""A model as a pure function, for the caller's own JAX program."""

@@ -1,0 +1,270 @@
+"""A model as a pure function of its weights, for the caller's own jit, grad and vmap."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jax_kernels import native
+from jax_kernels.ops.calling import is_traced
+from jax_kernels.ops.reporting import report
+from jax_kernels.padded.operands import widest_int
+from jax_kernels.padded.status import Code
+from jax_kernels.runtime.as_jax.batches import Batch, Batcher
+from jax_kernels.runtime.calling.conversion import as_array, as_traced
+from jax_kernels.runtime.calling.partition import needs_host, partition
+from jax_kernels.runtime.calling.pipeline import batch_reader
+from jax_kernels.runtime.calling.program import tracing
+from jax_kernels.runtime.calling.requests import RequestReader, name_outputs
+from jax_kernels.runtime.host.shortcuts import bind_host_step
+from jax_kernels.runtime.sizes.buckets import round_up
+from jax_kernels.runtime.sizes.elements import size_values
+from jax_kernels.runtime.staging.context import NeedsExact, NeedsHost, Report, Site
+from jax_kernels.runtime.staging.tensor import Tensor
+from jax_kernels.runtime.staging.walker import Tracer
+from sparsejit.converter import ir, passes
+from sparsejit.converter.errors import InputError, ModelError, UnsupportedOpError
+from sparsejit.converter.ir import Array, Graph, Module, Value
+from sparsejit.converter.ir.interpreter import Interpreter, located
+from sparsejit.converter.passes.rewriting import rewrite
+
+_MOST_ATTEMPTS = 100
+
+
+def weights_of(graph: Graph) -> dict[str, Array]:
+    return {x.weight_name: x.static() for x in graph.stored_values() if x.weight_name is not None}
+
+
+def _checked_names(params: Mapping[str, Any], weights: Mapping[str, Array]) -> None:
+    for name in params:
+        if name not in weights:
+            raise InputError(f"there is no parameter '{name}': the parameters are {list(weights)}")
+
+
+def with_weights(module: Module, params: Mapping[str, Any]) -> Module:
+    """The module with some or all of its weights replaced."""
+    _checked_names(params, weights_of(module.graph))
+
+    @functools.cache
+    def replace(value: Value) -> Value:
+        name = value.weight_name
+        if name is None or name not in params:
+            return value
+        return ir.weight(np.array(as_array(name, params[name], value.type)), name)
+
+    return dataclasses.replace(module, graph=rewrite(module.graph, replace=replace))
+
+
+class _ExamplePlan:
+    """Sizes that only the data tells are given the room that they needed in the example."""
+
+    largest_bound = 1 << 24
+    differentiable = True
+
+    def __init__(self, example_batch: int) -> None:
+        self.example_batch = self.batch = example_batch
+        self.lengths: dict[Site, int] = {}
+        self.visible: set[int] = set()  # lengths of outputs, which must get no spare room
+        self.broadcasting: set[Site] = set()
+
+    def capacity(self, site: Site, hint: int | None, leading: bool | None) -> int:
+        length = self.lengths.get(site, self.example_batch)
+        if length == self.example_batch:
+            return self.batch
+        scale = -(-self.batch // self.example_batch) if leading is not False else 1
+        return length if length in self.visible else round_up(2 * length * scale)
+
+    def broadcasts(self, site: Site) -> bool:
+        return site in self.broadcasting
+
+
+class JaxFunction:
+    """`fn(params, inputs)` gives the model's numeric outputs as JAX arrays.
+
+    `inputs` is a request, or what `prepare` made of one. On concrete arrays, bad input raises
+    InputError. Under a transformation it makes every float output NaN, and checkify reports it.
+    """
+
+    def __init__(self, module: Module, example: Sequence[Array], kernels: native.Kernels) -> None:
+        self._outputs = {k: v for k, v in module.outputs.items() if v.dtype != ir.STRING}
+        results = dict(zip(ir.part_names(module.outputs), module.graph.outputs, strict=True))
+        wanted = [results[name] for name in ir.part_names(self._outputs)]
+        whole = passes.prune(Graph(module.graph.inputs, module.graph.nodes, wanted))
+        self._host, self._graph = _split(whole)
+        with native.using(kernels):
+            self._run_host = Interpreter(self._host, bind_host_step)
+        self._kernels, self.params = kernels, weights_of(self._graph)
+        self._read = RequestReader(module.inputs, as_traced)
+        self._batch_size = batch_reader(whole.inputs)
+        sizes = size_values(self._graph)
+        shape_like = {
+            i for i, x in enumerate(self._graph.inputs) if x in sizes and x.dtype != ir.BOOL
+        }
+        self._batcher = Batcher(self._graph.inputs, shape_like)
+        self._plan = _ExamplePlan(max(self._batch_size(example), 1))
+        self._reports: dict[Any, list[Report]] = {}
+        self._measure(example)
+        # JAX derives gradients after this call has returned, and would do so in 32 bits.
+        forward = jax.jit(functools.partial(self._trace, wide=False))
+        narrow = jax.custom_vjp(forward)
+        narrow.defvjp(lambda *inputs: (forward(*inputs), inputs), jax.jit(self._pull_back))
+        self._narrow, self._wide = narrow, jax.jit(functools.partial(self._trace, wide=True))
+
+    def prepare(self, inputs: Mapping[str, Any]) -> Batch:
+        """Run the host stage and pad, so that batches of one size share one compilation."""
+        return self._batch(self._read(inputs, {}), pad=True)
+
+    def __call__(
+        self, params: Mapping[str, Any], inputs: Mapping[str, Any] | Batch
+    ) -> dict[str, Any]:
+        if set(params) != set(self.params):
+            _checked_names(params, self.params)
+            raise InputError(f"missing parameters {sorted(set(self.params) - set(params))}")
+        batch = (
+            inputs if isinstance(inputs, Batch) else self._batch(self._read(inputs, {}), pad=False)
+        )
+        wide = widest_int() == np.int64
+        outputs, failed, words = (self._wide if wide else self._narrow)(dict(params), batch)
+        if is_traced(failed):
+            report(
+                jnp.stack([failed * int(Code.REJECTED), *[failed * 0] * 3]),
+                "model",
+                (Code.REJECTED,),
+            )
+        elif failed:
+            raise self._error(self._reports[batch.forms, batch.size, wide], words)
+        return dict(name_outputs(self._outputs, outputs))
+
+    def _batch(self, arrays: Sequence[Any], pad: bool) -> Batch:
+        if any(map(is_traced, arrays)):
+            if self._host.nodes or pad:
+                raise InputError("call fn.prepare(inputs) outside jit, and pass its result to fn")
+            given = dict(zip(self._host.inputs, arrays, strict=True))
+            staged = [given[x] for x in self._host.outputs]
+        else:
+            staged = self._run_host(arrays)
+        try:
+            size = self._batch_size(arrays)
+        except jax.errors.ConcretizationTypeError:
+            size = self._plan.example_batch
+        return self._batcher(staged, size, pad)
+
+    def _measure(self, example: Sequence[Array]) -> None:
+        """Run the example with its shapes as data, as a caller's jit would, until it fits."""
+        batch = Batcher(self._graph.inputs, ())(
+            self._run_host(example), self._plan.batch, pad=False
+        )
+        for _ in range(_MOST_ATTEMPTS):
+            words = jax.jit(functools.partial(self._trace, wide=False))(self.params, batch)[2]
+            found = list(
+                zip(
+                    self._reports[batch.forms, batch.size, False], map(_joined, words), strict=False
+                )
+            )
+            first = next(((r, w) for r, w in found if w[0]), None)
+            if first is not None and first[0].kind == "error":
+                raise self._error([r for r, _ in found], words)
+            if first is not None and first[0].kind == "broadcast":
+                self._plan.broadcasting.add(first[0].site)
+            believed = found if first is None else [first]
+            self._plan.lengths.update({r.site: w[1] for r, w in believed if r.kind == "overflow"})
+            if first is None:
+                self._plan.visible = set(_joined(words[-1]))
+                return
+        raise ModelError("the sizes in this model do not settle on any capacity")
+
+    def _trace(self, params: Mapping[str, Any], batch: Batch, wide: bool) -> Any:
+        """Nothing 64-bit crosses this function's boundary, unless the caller is `wide`."""
+        graph, self._plan.batch = self._graph, max(batch.size, 1)
+        with tracing(self._kernels):
+            stored = {
+                x: _weight(x, as_traced(x.weight_name, params[x.weight_name], x.type))
+                for x in graph.stored_values()
+                if x.weight_name is not None
+            }
+            trace = Tracer(graph, self._plan, stored, seed=_no_seed)
+            try:
+                results = trace.run(graph, batch.tensors(trace, graph.inputs))
+            except InputError as error:
+                raise located(error, trace.node) from None
+            except (NeedsExact, NeedsHost):
+                reason = "it needs an exact size, which as_jax cannot give it here"
+                source = trace.node.source
+                raise UnsupportedOpError({source.op: [source.name]}, {source.op: reason}) from None
+            outputs = [_returned(trace, x, wide) for x in results]
+            self._reports[batch.forms, batch.size, wide] = trace.reports
+            failed = jnp.array([r.words[0] != 0 for r in trace.reports], bool).any()
+            spoil = jnp.where(failed, np.nan, 1)
+            outputs = [x * spoil.astype(x.dtype) if ir.is_float(x.dtype) else x for x in outputs]
+            lengths = jnp.array(
+                [trace.facts.value(dim) for x in results for dim in x.dims], np.int64
+            )
+            words = [
+                lax.bitcast_convert_type(w, np.uint32)
+                for w in [*(r.words for r in trace.reports), lengths]
+            ]
+            for traced in trace.reports:
+                traced.words = None
+            return outputs, jnp.asarray(failed, np.int32), words
+
+    def _pull_back(self, inputs: Any, cotangents: Any) -> Any:
+        with tracing(self._kernels):
+            _, pull_back = jax.vjp(lambda p, batch: self._trace(p, batch, False)[0], *inputs)
+            return pull_back(cotangents[0])
+
+    def _error(self, reports: Sequence[Report], words: Sequence[Any]) -> Exception:
+        failure, found = next(
+            (r, w) for r, w in zip(reports, map(_joined, words), strict=False) if w[0]
+        )
+        other = (
+            "a size differs too much from the example's: call as_jax with a request like this one"
+        )
+        return located(
+            InputError(failure.describe(found) if failure.kind == "error" else other), failure.node
+        )
+
+
+def _joined(halves: Any) -> list[int]:
+    words: list[int] = np.array(halves).view(np.int64).ravel().tolist()
+    return words
+
+
+def _weight(value: Value, data: Any) -> Tensor:
+    return Tensor(value.dtype, data.shape, data.astype(value.dtype))
+
+
+def _no_seed() -> Any:
+    raise ModelError("as_jax gives a pure function, but this model draws random numbers")
+
+
+def _returned(trace: Tracer, x: Tensor, wide: bool) -> Any:
+    """An output, with zeros past its lengths, in a dtype that the caller's program can hold."""
+    data = jnp.asarray(trace.masked(x, 0))
+    if wide or x.dtype.itemsize < 8:
+        return data
+    narrow = data.astype(f"{x.dtype.kind}4")
+    if ir.is_integer(x.dtype):
+        message = "output value {0} needs 64 bits: call under jax.enable_x64(True)"
+        trace.require_all(Tensor(ir.BOOL, x.dims, narrow.astype(x.dtype) == data), message, data)
+    return narrow
+
+
+def _split(graph: Graph) -> tuple[Graph, Graph]:
+    """The host stage, and everything after it, which must then fit in one program."""
+    stages = partition(graph)
+    before = stages.pop(0).graph.nodes if stages and stages[0].on_host else []
+    after = [node for stage in stages for node in stage.graph.nodes]
+    if late := [node for node in after if needs_host(node)]:
+        ops: dict[str, list[str]] = {}
+        for node in late:
+            ops.setdefault(node.source.op, []).append(node.source.name)
+        raise UnsupportedOpError(ops, dict.fromkeys(ops, "as_jax cannot use strings after weights"))
+    made = {x for node in after for x in node.outputs}
+    used = [*(x for node in after for x in node.inputs), *graph.outputs]
+    crossing = list(dict.fromkeys(x for x in used if x.data is None and x not in made))
+    return Graph(graph.inputs, before, crossing), Graph(crossing, after, graph.outputs)

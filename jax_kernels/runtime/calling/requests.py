@@ -1,0 +1,165 @@
+"""From what a caller passes to the arrays that a graph takes, and back to named outputs."""
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jax_kernels.containers import SparseTensor
+from jax_kernels.runtime.calling.conversion import as_array
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir import Array, Spec
+from sparsejit.converter.ir.graph import SPARSE_PARTS
+
+
+class RequestReader:
+    def __init__(self, specs: Mapping[str, Spec], convert: Callable[..., Any] = as_array) -> None:
+        self._specs, self._convert = specs, convert
+        self._names = ir.part_names(specs)
+        self._types = [type for spec in specs.values() for type in spec.part_types()]
+        self._places = {name: place for place, name in enumerate(self._names)}
+        self._sparse = {n: self._places[f"{n}/indices"] for n, s in specs.items() if s.sparse}
+        self._defaults: list[Any] = [None] * len(self._names)
+        # The names that take a whole sparse tensor, and the places of its three parts.
+        self._wholes = {name: [*range(first, first + 3)] for name, first in self._sparse.items()}
+        for name, spec in specs.items():
+            first = self._sparse[name] if spec.sparse else self._places[name]
+            self._defaults[first] = spec.default
+            for offset, alias in enumerate(spec.aliases):
+                self._places.setdefault(alias, first + offset * spec.sparse)
+            if name.endswith(":0"):
+                self._places.setdefault(name[:-2], first)
+            if _looks_flattened(name, specs):
+                self._wholes[name] = [
+                    self._places[part] for part in (name, f"{name}_1", f"{name}_2")
+                ]
+                for part, place in zip(SPARSE_PARTS, self._wholes[name], strict=True):
+                    self._places.setdefault(f"{name}/{part}", place)
+        # For an array that needs no conversion: its place, dtype, rank, and static last axes.
+        self._plain: dict[str, tuple[int, np.dtype, int, int, tuple[Any, ...]]] = {}
+        for name, place in self._places.items():
+            dtype, shape = self._types[place].dtype, self._types[place].shape
+            if shape is not None and dtype != ir.STRING:
+                free = shape.count(None)
+                self._plain[name] = place, dtype, len(shape), free, shape[free:]
+
+    def __call__(self, inputs: Mapping[str, Any] | None, named: Mapping[str, Any]) -> list[Array]:
+        if type(inputs) is not dict and inputs is not None and not isinstance(inputs, Mapping):
+            raise InputError(
+                f"pass a mapping from input names to values, not a {type(inputs).__name__}; "
+                f"the inputs are {_listed(self._specs)}"
+            )
+        arrays: list[Any] = [None] * len(self._names)
+        for source in (inputs or {}, named):
+            for name, given in source.items():
+                if type(given) is np.ndarray and name in self._plain:
+                    place, dtype, rank, free, last = self._plain[name]
+                    fits = (
+                        given.dtype == dtype and given.ndim == rank and given.shape[free:] == last
+                    )
+                    if fits and arrays[place] is None:
+                        arrays[place] = given
+                        continue
+                parts = _sparse_parts(given) if name in self._wholes else None
+                if parts is None:
+                    self._set(arrays, self._place(name, given), given)
+                else:
+                    for place, part in zip(self._wholes[name], parts, strict=True):
+                        self._set(arrays, place, part)
+        for place, array in enumerate(arrays):
+            if array is None:
+                arrays[place] = self._default(place, arrays)
+        for name, place in self._sparse.items():
+            _check_sparse(name, arrays, place)
+        return arrays
+
+    def _place(self, name: Any, given: Any) -> int:
+        place = self._places.get(name)
+        if place is not None:
+            return place
+        if name in self._sparse:
+            raise InputError(
+                f"input '{name}' is sparse: pass a SparseTensor, or '{name}/indices', "
+                f"'{name}/values' and '{name}/dense_shape', not a {type(given).__name__}"
+            )
+        known = {key.lower(): key for key in (*self._places, *self._specs)}
+        close = difflib.get_close_matches(str(name).lower(), known, 1)
+        hint = f"did you mean '{known[close[0]]}'? " if close else ""
+        raise InputError(f"there is no input '{name}': {hint}the inputs are {_listed(self._specs)}")
+
+    def _set(self, arrays: list[Any], place: int, given: Any) -> None:
+        if arrays[place] is not None:
+            raise InputError(f"input '{self._names[place]}' is given twice")
+        arrays[place] = self._convert(self._names[place], given, self._types[place])
+
+    def _default(self, place: int, arrays: list[Any]) -> Array:
+        if self._defaults[place] is None:
+            entries = zip(self._names, self._types, arrays, self._defaults, strict=True)
+            missing = [
+                f"'{n}' ({t})" for n, t, x, default in entries if x is None and default is None
+            ]
+            raise InputError(f"missing input{'s' * (len(missing) > 1)} {', '.join(missing)}")
+        default: Array = self._defaults[place]
+        return default
+
+
+def _looks_flattened(name: str, specs: Mapping[str, Spec]) -> bool:
+    """TensorFlow 2 makes x, x_1 and x_2 of a sparse x, and does not always record that it did."""
+    parts = [specs.get(part) for part in (name, f"{name}_1", f"{name}_2")]
+    ranks = [part and not part.sparse and part.shape and len(part.shape) for part in parts]
+    return ranks == [2, 1, 1] and specs[name].dtype == specs[f"{name}_2"].dtype == ir.INT64
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names) or "none"
+
+
+def _sparse_parts(given: Any) -> tuple[Any, Any, Any] | None:
+    if isinstance(given, np.ndarray | list):
+        return None
+    if isinstance(given, Mapping) and set(given) == set(SPARSE_PARTS):
+        return given["indices"], given["values"], given["dense_shape"]
+    if all(hasattr(given, part) for part in SPARSE_PARTS):
+        return given.indices, given.values, given.dense_shape
+    if hasattr(given, "tocoo"):
+        return _sparse_parts(SparseTensor.from_scipy(given))
+    if hasattr(given, "nse"):
+        return _sparse_parts(
+            SparseTensor.from_bcoo(given.to_bcoo() if hasattr(given, "to_bcoo") else given)
+        )
+    return None
+
+
+def _check_sparse(name: str, arrays: list[Array], place: int) -> None:
+    indices, values, shape = arrays[place : place + 3]
+    if not indices.size and not len(values):
+        indices = arrays[place] = indices.reshape(0, len(shape))
+    if indices.shape != (len(values), len(shape)):
+        raise InputError(
+            f"sparse input '{name}' has {len(values)} values and rank {len(shape)}, so its indices "
+            f"must have shape {[len(values), len(shape)]}, not {list(indices.shape)}"
+        )
+
+
+class _Outputs(dict[str, Any]):
+    """Also gives the parts of a sparse output `y` as `y/indices`, `y/values`, `y/dense_shape`."""
+
+    def __missing__(self, key: str) -> Any:
+        name, _, part = key.rpartition("/")
+        if part in SPARSE_PARTS and hasattr(self.get(name), part):
+            return getattr(self[name], part)
+        if f"{key}:0" in self:
+            return self[f"{key}:0"]
+        raise KeyError(key)
+
+
+def name_outputs(specs: Mapping[str, Spec], arrays: Sequence[Array]) -> dict[str, Any]:
+    if len(arrays) == len(specs):
+        return _Outputs(zip(specs, arrays, strict=True))
+    rest = iter(arrays)
+    return _Outputs(
+        (name, SparseTensor(next(rest), next(rest), next(rest)) if spec.sparse else next(rest))
+        for name, spec in specs.items()
+    )

@@ -1,0 +1,117 @@
+"""Where a model's arrays live: its weights, on their device once, and its requests."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jax_kernels.runtime.sizes.polynomials import Extent
+from jax_kernels.runtime.staging.tensor import Tensor
+from sparsejit.converter.errors import Error
+from sparsejit.converter.ir import Array, Graph, Value
+
+# A constant up to this many elements is written into the program, where rules can see it.
+_LARGEST_EMBEDDED = 64
+# XLA's default order wakes other threads for tiny independent steps, which costs more than they do.
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+_INSTALL = {"gpu": "pip install 'sparsejit[cuda]'", "tpu": "pip install 'sparsejit[tpu]'"}
+
+
+def find_device(device: Any) -> Any:
+    """The jax.Device or Mesh that is meant. There is no fall-back to another kind."""
+    if device is None:
+        device = jax.config.values["jax_default_device"] or jax.default_backend()
+    if device == "cpu" and (inline := _inline_cpu()) is not None:
+        return inline
+    if isinstance(device, jax.Device | jax.sharding.Mesh):
+        return device
+    if not isinstance(device, str) or device not in ("cpu", *_INSTALL, jax.default_backend()):
+        raise Error(f"device must be 'cpu', 'gpu', 'tpu', a jax.Device or a Mesh, not {device!r}")
+    try:
+        return jax.devices(device)[0]
+    except RuntimeError:
+        found = sorted({d.platform for d in jax.devices()})
+        remedy = (
+            f"install its plugin ({_INSTALL[device]})"
+            if device in _INSTALL
+            else "check JAX_PLATFORMS"
+        )
+        raise Error(f"JAX finds no {device.upper()}, only {', '.join(found)}: {remedy}") from None
+
+
+@functools.cache
+def _inline_cpu() -> Any:
+    """The CPU, through a client that runs programs on the calling thread.
+
+    JAX's own client hands each call to another thread, which takes longer than a small model does.
+    """
+    try:
+        from jaxlib.xla_client import make_cpu_client
+
+        jax.devices("cpu")  # so that JAX has registered its handlers
+        client: Any = make_cpu_client(asynchronous=False, num_devices=1)
+        return client.devices()[0]
+    except (ImportError, TypeError, RuntimeError):
+        return None
+
+
+class Weights:
+    """For one device. All programs of a model share one of these."""
+
+    smallest_bucket = 1
+
+    def __init__(self, device: Any) -> None:
+        self.device, self._remote = device, device.platform != "cpu"
+        self.sharding: Any = jax.sharding.SingleDeviceSharding(self.device)
+        self.compiler_options = {} if self._remote else dict(_CPU_OPTIONS)
+        self._placed: dict[int, tuple[Array, Any]] = {}
+
+    def arguments_for(self, graph: Graph) -> list[Value]:
+        return [x for x in graph.stored_values() if x.static().size > _LARGEST_EMBEDDED]
+
+    def on_device(self, value: Value) -> Any:
+        data = value.static()
+        if id(data) not in self._placed:
+            with jax.enable_x64(True):
+                self._placed[id(data)] = data, self._place(value)
+        return self._placed[id(data)][1]
+
+    def _place(self, value: Value) -> Any:
+        # On the CPU an aligned array is shared, not copied.
+        return jax.device_put(value.static(), self.sharding, may_alias=True)
+
+    def tensors(self, values: Sequence[Value], arguments: Sequence[Any]) -> dict[Value, Tensor]:
+        """The weights as a trace sees them."""
+        pairs = zip(values, arguments, strict=True)
+        return {value: Tensor(value.dtype, data.shape, data) for value, data in pairs}
+
+    def request_type(self, dtype: np.dtype, size: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((size,), dtype, sharding=self.sharding)
+
+    def placing(self) -> contextlib.AbstractContextManager[Any]:
+        """The scope in which programs are traced and compiled."""
+        return jax.default_device(self.device)
+
+    def compile(self, lowered: Any) -> Any:
+        while True:
+            try:
+                return lowered.compile(self.compiler_options)
+            except jax.errors.JaxRuntimeError as error:
+                # These options only tune, and another release of XLA may not know them.
+                unknown = [name for name in self.compiler_options if name in str(error)]
+                if not unknown:
+                    raise
+                self.compiler_options.pop(unknown[0])
+
+    def spread(self, data: Any, dims: Sequence[Extent]) -> Any:
+        """An input of the program, laid over the devices."""
+        return data
+
+    def fetch(self, results: Sequence[Any]) -> list[Array]:
+        if self._remote:
+            for result in results:
+                result.copy_to_host_async()
+        return list(map(np.asarray, results))

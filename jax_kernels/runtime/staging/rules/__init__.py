@@ -1,0 +1,13 @@
+"""How each numeric core op runs on padded tensors. Importing the package registers the rules."""
+
+from jax_kernels.runtime.staging.rules import (  # noqa: F401
+    control,
+    custom,
+    elementwise,
+    indexing,
+    linear,
+    reductions,
+    reshape,
+    shapes,
+    sparse,
+)

@@ -1,0 +1,185 @@
+"""Ops that the user has supplied as JAX functions."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental import checkify
+
+from jax_kernels.ops import calling
+from jax_kernels.runtime.custom_ops.definition import BoundName, CustomOp, Operand
+from jax_kernels.runtime.sizes.polynomials import Extent, Size, hint_of
+from jax_kernels.runtime.staging.context import Trace
+from jax_kernels.runtime.staging.tensor import Tensor, resized, rule
+from sparsejit.converter import ir
+from sparsejit.converter.custom import Storage, array_dims, grouped
+from sparsejit.converter.errors import ModelError
+
+
+@dataclasses.dataclass
+class _Size:
+    """The number of an input's entries, or one axis of its shape."""
+
+    length: Extent
+    capacity: int = 0
+    may_pad: bool = False
+
+
+@rule("custom")
+def custom(
+    trace: Trace,
+    *operands: Tensor,
+    name: str,
+    attrs: tuple[tuple[str, Any], ...],
+    results: tuple[ir.TensorType, ...],
+    **_: Any,
+) -> list[Tensor]:
+    if not isinstance(name, BoundName):
+        raise ModelError(f"{trace.node.source}: the op '{name}' is not registered")
+    op, parts = name.op, grouped(name.op.inputs, operands)
+    sizes = {key: _input_sizes(trace, op, key, parts[key]) for key in parts}
+    all_sizes = [size for each in sizes.values() for size in each]
+    _settle(trace, all_sizes)
+    given = {key: _operand(trace, op.inputs[key], parts[key], sizes[key]) for key in parts}
+    site = trace.site()
+    capacity = trace.plan.capacity(site, None, True) if op.wants_capacity(dict(attrs)) else None
+    error, returned = op(given, dict(attrs), capacity)
+
+    # A size that is handed back as it came keeps its identity.
+    known = {id(trace.count(s.length)): s.length for s in all_sizes if isinstance(s.length, Size)}
+    outputs = {key: _with_extents(trace, x, known) for key, x in returned.items()}
+    if capacity is not None:  # first, since kernels report an overflow as an error too
+        counts: list[Extent] = [0, *(x.count for x in outputs.values() if x.count is not None)]
+        trace.guard_capacity(site, functools.reduce(trace.facts.maximum, counts), capacity)
+    _report(trace, error)
+    tensors = [x for key in op.outputs for x in _tensors(trace, op, key, outputs[key])]
+    for x, type in zip(tensors, results, strict=True):
+        shape = [None if isinstance(dim, Size) else dim for dim in x.dims]
+        if x.dtype != type.dtype or not ir.fits(shape, type.shape):
+            found = ir.TensorType(x.dtype, tuple(shape))
+            raise ModelError(f"{op} gives {found} for this request, but gave {type} at load")
+    return tensors
+
+
+def _input_sizes(trace: Trace, op: CustomOp, name: str, parts: Sequence[Tensor]) -> list[_Size]:
+    """The number of entries, then the shape, once the arrays are found to agree with them."""
+    storage = op.inputs[name]
+    if storage is Storage.DENSE:
+        sizes = [_Size(0), *map(_Size, parts[0].dims, parts[0].capacities)]
+    else:
+        *arrays, shape = parts
+        count, dims = arrays[-1].dims[0], trace.sizes(shape)
+        layout = zip(storage.value, arrays, array_dims(storage, count, dims), strict=False)
+        for label, x, expected in layout:
+            trace.unify_dims(x.dims, expected, f"the {label} of input '{name}'")
+        sizes = [_Size(count, arrays[-1].capacities[0]), *map(_Size, dims)]
+    for size, may_pad in zip(sizes, op.pads(name, len(sizes) - 1), strict=True):
+        size.may_pad = may_pad
+    if storage is not Storage.DENSE:
+        for axis, size in enumerate(sizes[1:]):
+            if size.may_pad:
+                size.capacity = trace.capacity(trace.facts.resolve(size.length), leading=not axis)
+    return sizes
+
+
+def _settle(trace: Trace, sizes: Sequence[_Size]) -> None:
+    """Make each size exact, or give it the capacity of all that may be meant to equal it."""
+    # All at once: that takes one more trace, and not one for each.
+    trace.exact(sum(size.length for size in sizes if not size.may_pad))
+    room: dict[Extent, int] = {}
+    for size in sizes:
+        size.length = (trace.facts.resolve if size.may_pad else trace.exact)(size.length)
+        if isinstance(size.length, Size):
+            room[_kin(size.length)] = max(room.get(_kin(size.length), 1), size.capacity)
+    for size in sizes:
+        size.capacity = room[_kin(size.length)] if isinstance(size.length, Size) else size.length
+
+
+def _kin(length: Size) -> Extent:
+    """The same for lengths that are one, or are equal in the request being compiled for."""
+    hint = hint_of(length)
+    return length if hint is None else hint
+
+
+def _operand(
+    trace: Trace, storage: Storage, parts: Sequence[Tensor], sizes: Sequence[_Size]
+) -> Operand:
+    """Padding is zeros, and a padded row of a CSR matrix is empty."""
+    count, *dims = (size.length for size in sizes)
+    room, *shape = (size.capacity for size in sizes)
+    layout = zip(array_dims(storage, count, dims), array_dims(storage, room, shape), strict=True)
+    arrays = []
+    for label, x, (lengths, capacities) in zip(storage.value, parts, layout, strict=False):
+        trace.afford(capacities, x.dtype)
+        fill = trace.count(count) if label == "indptr" else 0
+        arrays.append(trace.masked(Tensor(x.dtype, lengths, resized(x.data, capacities)), fill))
+    count = dims[0] if storage is Storage.DENSE and dims else count
+    return Operand(
+        arrays, tuple(shape), trace.facts.value(count), tuple(map(trace.facts.value, dims))
+    )
+
+
+def _with_extents(trace: Trace, result: Operand, known: Mapping[int, Extent]) -> Operand:
+    def extent(size: Any) -> Extent:
+        if not calling.is_traced(size):
+            return int(size)
+        if id(size) in known:
+            return known[id(size)]
+        return trace.unknown(lax.convert_element_type(size, np.int64), *ir.finite_range(ir.INT64))
+
+    count, true_shape = jax.tree.map(extent, (result.count, result.true_shape))
+    return dataclasses.replace(result, count=count, true_shape=true_shape)
+
+
+def _tensors(trace: Trace, op: CustomOp, name: str, result: Operand) -> list[Tensor]:
+    def within(size: Extent, room: int, what: str) -> Extent:
+        facts = trace.facts
+        fits = 1 - facts.maximum(facts.less(size, 0), facts.less(room, size))
+        trace.require(fits, f"{op} gives {{0}} for '{name}_{what}', not 0 to {room}", size)
+        facts.assume(size, 0, room)
+        return size
+
+    storage, dims = op.outputs[name], list(result.true_shape or result.shape)
+    dims = [within(size, room, "shape") for size, room in zip(dims, result.shape, strict=True)]
+    room = next(iter(result.arrays[-1].shape), 0)
+    count = room if result.count is None else within(result.count, room, "count")
+    if storage is Storage.DENSE and result.count is not None:
+        dims[0] = count
+    arrays = list(map(trace.tensor, result.arrays, array_dims(storage, count, dims)))
+    return arrays if storage is Storage.DENSE else [*arrays, trace.tracked(dims, ir.INT64)]
+
+
+def _report(trace: Trace, error: checkify.Error) -> None:
+    """Ship a checkify error to the host as a report's words, and read its message there."""
+    failed = jax.tree.leaves(error.tree_flatten()[0][0])
+    if not failed:
+        return
+    leaves, structure = jax.tree.flatten(error)
+    leaves = [jnp.asarray(lax.stop_gradient(leaf)) for leaf in leaves]
+    types = [ir.TensorType(np.dtype(leaf.dtype), leaf.shape) for leaf in leaves]
+
+    def describe(found: Sequence[int]) -> str:
+        ends = np.cumsum([math.prod(type.shape) for type in types])  # type: ignore[arg-type]
+        restored = map(_from_words, np.split(np.array(found[1:], np.int64), ends), types)
+        message: str = jax.tree.unflatten(structure, restored).get()
+        return message.removesuffix(" (`check` failed)")
+
+    words = [_as_words(x) for x in (functools.reduce(jnp.logical_or, failed), *leaves)]
+    trace.status(jnp.concatenate(words), describe)
+
+
+def _as_words(x: Any) -> Any:
+    if ir.is_float(np.dtype(x.dtype)):
+        x = lax.bitcast_convert_type(x.astype(np.float32), np.int32)
+    return jnp.ravel(x).astype(np.int64)
+
+
+def _from_words(words: ir.Array, type: ir.TensorType) -> ir.Array:
+    values = words.astype(np.int32).view(np.float32) if ir.is_float(type.dtype) else words
+    return values.astype(type.dtype).reshape(type.shape)  # type: ignore[arg-type]

@@ -1,0 +1,127 @@
+"""Ops that look along an axis, and so must not see its padding."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jax_kernels.runtime.staging.context import Trace
+from jax_kernels.runtime.staging.rules.broadcasting import entries
+from jax_kernels.runtime.staging.tensor import Tensor, positions, replaced, resized_axis, rule
+from jax_kernels.runtime.staging.walker import axis_in
+from sparsejit.converter import ir
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir.ops.reductions import accumulator
+
+_SCANS = {"sum": lax.cumsum, "prod": lax.cumprod, "max": lax.cummax, "min": lax.cummin}
+# Up to this many, comparing a query with every boundary beats a binary search.
+_FEW_BOUNDARIES = 32
+
+
+def widened(data: Any) -> Any:
+    return lax.convert_element_type(data, accumulator(np.dtype(data.dtype)))
+
+
+@rule("reduce")
+def reduce(trace: Trace, x: Tensor, *, kind: str, axes: Any, keepdims: bool) -> Tensor:
+    gone = list(range(x.rank)) if axes is None else sorted({axis_in(x, axis) for axis in axes})
+    identity = ir.identity_of(kind, x.dtype)
+    data = widened(trace.masked(x, identity, gone))
+    options = {"dtype": data.dtype} if kind in ("sum", "prod") else {}
+    if 0 in data.shape and not options:
+        options = {"initial": identity}
+    data = getattr(jnp, kind)(data, gone, keepdims=keepdims, **options)
+    dims = [1 if i in gone else dim for i, dim in enumerate(x.dims) if keepdims or i not in gone]
+    return Tensor(x.dtype, tuple(dims), lax.convert_element_type(data, x.dtype))
+
+
+@rule("arg_reduce")
+def arg_reduce(trace: Trace, x: Tensor, *, kind: str, axis: int) -> Tensor:
+    axis, loser = axis_in(x, axis), ir.identity_of(kind, x.dtype)
+    message = f"axis {axis} is empty, so it has no {kind}imum"
+    trace.require(trace.facts.less(0, x.dims[axis]), message)
+    data = trace.masked(x, loser, [axis])
+    if ir.is_float(x.dtype):
+        data = jnp.where(jnp.isnan(data), loser, data)
+    # JAX cannot lower a 64-bit argmax inside a caller's 32-bit program.
+    narrowest = np.int32 if x.capacities[axis] < 1 << 31 else np.int64
+    found = (lax.argmax if kind == "max" else lax.argmin)(data, axis, narrowest)
+    return Tensor(ir.INT64, x.dims[:axis] + x.dims[axis + 1 :], found.astype(np.int64))
+
+
+@rule("cumulative")
+def cumulative(trace: Trace, x: Tensor, *, kind: str, axis: int) -> Tensor:
+    data = _SCANS[kind](widened(x.data), axis_in(x, axis))
+    return Tensor(x.dtype, x.dims, lax.convert_element_type(data, x.dtype))
+
+
+@rule("softmax")
+def softmax(trace: Trace, x: Tensor, *, axis: int, log: bool) -> Tensor:
+    axis = axis_in(x, axis)
+    if 0 in x.capacities:
+        return x
+    data = widened(trace.masked(x, -np.inf, [axis]))
+    data = (jax.nn.log_softmax if log else jax.nn.softmax)(data, axis)
+    return Tensor(x.dtype, x.dims, lax.convert_element_type(data, x.dtype))
+
+
+@rule("top_k")
+def top_k(trace: Trace, x: Tensor, k: Tensor, *, largest: bool) -> tuple[Tensor, Tensor]:
+    axis, count, facts = axis_in(x, -1), trace.scalar(k), trace.facts
+    inside = (1 - facts.less(count, 0)) * (1 - facts.less(x.dims[axis], count))
+    trace.require(inside, "k is {0}, but the last axis has {1} elements", count, x.dims[axis])
+    capacity = max(0, min(facts.bounds(count)[1], x.capacities[axis]))
+    order = _order(trace, x, axis, capacity, largest)
+    values = jnp.take_along_axis(x.data, order, axis, mode="clip")
+    dims = replaced(x.dims, axis, count)
+    return trace.tensor(values, dims), trace.tensor(order, dims)
+
+
+def _order(trace: Trace, x: Tensor, axis: int, capacity: int, largest: bool) -> Any:
+    """The first `capacity` positions of a stable sort, with the padding last."""
+    if ir.is_float(x.dtype):
+        keys = lax.stop_gradient(widened(trace.masked(x, -np.inf if largest else np.nan, [axis])))
+        keys = jnp.where(jnp.isnan(keys), np.nan, jnp.where(keys == 0, 0, keys))
+    else:
+        keys = trace.masked(x, ir.identity_of("max" if largest else "min", x.dtype), [axis])
+    if largest and 0 not in keys.shape and capacity:
+        return lax.top_k(keys, capacity)[1].astype(np.int64)
+    order = lax.sort((keys, positions(keys.shape, axis)), axis, is_stable=True, num_keys=1)[1]
+    return resized_axis(order, axis, capacity)
+
+
+@rule("search_sorted")
+def search_sorted(trace: Trace, ordered: Tensor, queries: Tensor, *, side: str) -> Tensor:
+    dims = queries.dims
+    if ordered.rank == queries.rank == 2:
+        rows, (table, data) = entries(trace, "the rows to search", ordered, queries)
+        dims = (rows, dims[1])
+    elif ordered.rank == 1:
+        table, data = ordered.data, queries.data
+    else:
+        raise InputError(f"cannot search shape {ordered} for {queries}")
+    length, capacity = trace.facts.value(ordered.dims[-1]), table.shape[-1]
+
+    def precedes(boundary: Any, query: Any) -> Any:
+        return boundary < query if side == "left" else ~(query < boundary)
+
+    def at(position: Any) -> Any:
+        if ordered.rank == 2:
+            return jnp.take_along_axis(table, position, 1, mode="clip")
+        return jnp.take(table, position, mode="clip")
+
+    found = lax.full(data.shape, 0, np.int64)
+    # Not for row ids: sizes come of those, and XLA copies unrolled code into each user of a size.
+    if capacity <= _FEW_BOUNDARIES and not ordered.padded_axes:
+        for i in range(capacity):
+            boundary = table[:, i : i + 1] if ordered.rank == 2 else table[i]
+            found += jnp.logical_and(precedes(boundary, data), i < length)
+        return trace.tensor(found, dims)
+
+    def halve(turn: Any, found: Any) -> Any:
+        further = found + jnp.right_shift(np.int64(1 << (capacity.bit_length() - 1)), turn)
+        return jnp.where((further <= length) & precedes(at(further - 1), data), further, found)
+
+    return trace.tensor(lax.fori_loop(0, capacity.bit_length(), halve, found), dims)
