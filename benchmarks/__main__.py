@@ -8,7 +8,7 @@ import jax
 import typer
 
 from benchmarks import chart, footprint, kernels, models, timing
-from sparsejit.conformance.recordings import find_recordings
+from sparsejit.conformance.compare.recordings import find_recordings
 
 Part = Literal["kernels", "models", "footprint"]
 

@@ -13,10 +13,10 @@ from benchmarks import own_models, timing
 from benchmarks.kernel_peers import optional
 from benchmarks.own_models import Request, Subject
 from benchmarks.timing import Contender
+from sparsejit.conformance.compare.recordings import find_recordings, read_recording
 from sparsejit.conformance.oracles.subjects import TfGraph, TfSavedModel
-from sparsejit.conformance.recordings import find_recordings, read_recording
-from sparsejit.conformance.requests import example_requests
 from sparsejit.converter import ir, serving
+from sparsejit.made_up.requests import example_requests
 
 Peer = Callable[[Request], Contender]
 

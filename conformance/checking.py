@@ -11,20 +11,20 @@ from typing import Any
 from jax_kernels import native
 from jax_kernels.runtime import Options
 from jax_kernels.runtime.devices.placement import find_device
-from sparsejit.conformance.answers import Answer
-from sparsejit.conformance.comparison import Rules
+from sparsejit.conformance.compare.answers import Answer
+from sparsejit.conformance.compare.comparison import Rules
+from sparsejit.conformance.compare.recordings import read_recording, save_recording
+from sparsejit.conformance.compare.references import Exported, Original, original_of
+from sparsejit.conformance.compare.results import Result
+from sparsejit.conformance.compare.running import poisoned, read_model
+from sparsejit.conformance.compare.trials import Candidate, Trial
 from sparsejit.conformance.oracles import Oracles
-from sparsejit.conformance.recordings import read_recording, save_recording
-from sparsejit.conformance.references import Exported, Original, original_of
 from sparsejit.conformance.reports.model_report import Report
-from sparsejit.conformance.requests import example_requests
-from sparsejit.conformance.results import Result
-from sparsejit.conformance.running import poisoned, read_model
-from sparsejit.conformance.trials import Candidate, Trial
 from sparsejit.converter import serving
 from sparsejit.converter.errors import Error, InputError
 from sparsejit.converter.ir import Array
 from sparsejit.converter.loading import PathLike
+from sparsejit.made_up.requests import example_requests
 
 Requests = Mapping[str, Any] | Sequence[Mapping[str, Any]] | PathLike
 

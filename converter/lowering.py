@@ -208,3 +208,16 @@ def _ancestors(value: Value) -> tuple[set[Value], set[Value]]:
                 by_shape = by_shape or value.producer.op == "shape"
                 pending += [(operand, by_shape) for operand in value.producer.inputs]
     return found
+
+
+def lower_for(front_end: FrontEnd, arrays: Mapping[str, Array]) -> Module:
+    """The unoptimised module, knowing no more of these inputs (by part name) than it asks for."""
+    known: dict[str, TensorType | Array] = {}
+    while True:
+        try:
+            return front_end.lower(known)
+        except NeedsInputs as needs:
+            for name, level in needs.levels.items():
+                array = arrays[name]
+                shape = array.shape if level == "shape" else (None,) * array.ndim
+                known[name] = array if level == "value" else TensorType(array.dtype, shape)

@@ -29,7 +29,7 @@ def from_function(function: Any, *specs: Any, device: Any = None) -> Model:
 
     `specs` are a `tf.TensorSpec`, `tf.SparseTensorSpec` or `tf.RaggedTensorSpec` per argument.
     """
-    from sparsejit.conformance.tracing import front_end_of
+    from sparsejit.live.functions import front_end_of
 
     options = Options(device)
     return Model(front_end_of(function, specs, bind=bind_host_op, custom=CUSTOM_LOWERINGS), options)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sparsejit.conformance.checking import Requests, check_model
-from sparsejit.conformance.comparison import Bound, Rules, tolerances
+from sparsejit.conformance.compare.comparison import Bound, Rules, tolerances
 from sparsejit.conformance.reports.model_report import Report
 from sparsejit.converter.loading import PathLike
 

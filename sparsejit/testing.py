@@ -5,8 +5,8 @@ from typing import Any
 
 from sparsejit.checking import check
 from sparsejit.conformance.checking import Requests
-from sparsejit.conformance.comparison import Bound, Rules, tolerances
-from sparsejit.conformance.functions import function_faults
+from sparsejit.conformance.compare.comparison import Bound, Rules, tolerances
+from sparsejit.conformance.compare.functions import function_faults
 from sparsejit.converter.loading import PathLike
 
 __all__ = ["assert_function_conforms", "assert_model_conforms"]

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from sparsejit.conformance.answers import Answer
+from sparsejit.conformance.compare.answers import Answer
 from sparsejit.conformance.oracles.subjects import Subject
 from sparsejit.converter.ir import Array
 

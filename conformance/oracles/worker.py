@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsejit.conformance.answers import Answer
+from sparsejit.conformance.compare.answers import Answer
 from sparsejit.conformance.oracles.subjects import Loaded, Rejected, Subject, TfTask, Unavailable
 from sparsejit.converter.ir import Array
 

@@ -7,9 +7,9 @@ from collections import Counter
 from typing import Any
 from xml.etree import ElementTree
 
+from sparsejit.conformance.compare.results import STATUSES, Result
 from sparsejit.conformance.reports.summary import Run
 from sparsejit.conformance.reports.text import printable
-from sparsejit.conformance.results import STATUSES, Result
 
 _JUNIT_TAGS = {
     "mismatch": "failure",

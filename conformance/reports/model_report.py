@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from sparsejit.conformance.compare.results import Result, all_well
 from sparsejit.conformance.reports.text import columns, counted, printable
-from sparsejit.conformance.results import Result, all_well
 
 
 @dataclass(frozen=True, repr=False)

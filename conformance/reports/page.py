@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
+from sparsejit.conformance.compare.results import FAILURES, STATUSES, Result, Status
 from sparsejit.conformance.reports.summary import Run
 from sparsejit.conformance.reports.text import counted, printable
-from sparsejit.conformance.results import FAILURES, STATUSES, Result, Status
 
 _MOST_DETAILED = 200
 _MOST_REASONS = 50

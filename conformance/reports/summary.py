@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from sparsejit.conformance.compare.results import STATUSES, Result, Status, all_well
 from sparsejit.conformance.reports.text import columns, counted, printable
-from sparsejit.conformance.results import STATUSES, Result, Status, all_well
 
 _Key = TypeVar("_Key", bound=Hashable)
 _FAILURES_SHOWN = 20

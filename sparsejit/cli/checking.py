@@ -16,7 +16,7 @@ from sparsejit.converter.errors import Error
 if TYPE_CHECKING:
     from sparsejit.conformance.reports.model_report import Report
     from sparsejit.conformance.reports.summary import Run
-    from sparsejit.conformance.suites import Context
+    from sparsejit.conformance.suites.table import Context
 
 _MISMATCH = 1
 _LOG_EVERY = 10  # seconds between lines of progress, where stderr is not a terminal
@@ -49,7 +49,7 @@ def check(
 ) -> None:
     """Compare one model with TensorFlow and onnxruntime."""
     from sparsejit.conformance.checking import check_model
-    from sparsejit.conformance.comparison import Rules, tolerances
+    from sparsejit.conformance.compare.comparison import Rules, tolerances
 
     rules = Rules(tolerances(_bounds("--rtol", rtol), _bounds("--atol", atol)))
     with _progress() as show:
@@ -68,7 +68,7 @@ def check(
 
 
 def _bounds(flag: str, given: list[str] | None) -> dict[str, float]:
-    from sparsejit.conformance.comparison import DEFAULT_TOLERANCES
+    from sparsejit.conformance.compare.comparison import DEFAULT_TOLERANCES
 
     bounds: dict[str, float] = {}
     for text in sorted(given or (), key=lambda text: "=" in text):  # a named type has the last word
@@ -111,7 +111,7 @@ def conformance(
     from jax_kernels.runtime.devices.placement import find_device
     from sparsejit.conformance.oracles import Oracles
     from sparsejit.conformance.reports import for_ci, page
-    from sparsejit.conformance.suites import SUITES, Context
+    from sparsejit.conformance.suites.table import SUITES, Context
 
     if replay and (only or models):
         raise typer.BadParameter("it cannot go with --only or --models", param_hint="--replay")
@@ -140,7 +140,7 @@ def _run(suites: list[str], context: "Context") -> "Run":
     import jaxlib
 
     from sparsejit.conformance.reports.summary import Run
-    from sparsejit.conformance.suites import cases_of, run_cases
+    from sparsejit.conformance.suites.table import cases_of, run_cases
 
     start, results, failed = time.monotonic(), [], 0
     with _progress() as show:

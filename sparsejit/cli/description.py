@@ -8,13 +8,13 @@ from typing import Any
 from jax_kernels.runtime import CUSTOM_LOWERINGS, Executable, Session, bind_host_op
 from jax_kernels.runtime.calling.pool import DeviceStage
 from sparsejit.cli.contents import contents_of, describe, read_contents, typed
-from sparsejit.conformance.requests import example_requests
 from sparsejit.converter import ir, serving
 from sparsejit.converter.errors import Error, ModelError, UnsupportedOpError
 from sparsejit.converter.ir import Array, Graph, Node, Spec
 from sparsejit.converter.ir.ops.records import Feature
 from sparsejit.converter.loading import read_model
 from sparsejit.converter.lowering import FrontEnd
+from sparsejit.made_up.requests import example_requests
 from sparsejit.scoring import examples
 
 _EXAMPLE_BATCH = 8

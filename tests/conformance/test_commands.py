@@ -15,11 +15,11 @@ from typer.testing import CliRunner
 import sparsejit
 from jax_kernels.runtime.staging.tensor import RULES
 from sparsejit.cli import app
-from sparsejit.conformance import suites
 from sparsejit.conformance.checking import check_model
+from sparsejit.conformance.compare.results import STATUSES, Difference, Divergence, Result
 from sparsejit.conformance.reports import for_ci, page
 from sparsejit.conformance.reports.summary import Run
-from sparsejit.conformance.results import STATUSES, Difference, Divergence, Result
+from sparsejit.conformance.suites import table as suites
 from sparsejit.testing import assert_function_conforms, assert_model_conforms
 from tests.conformance.models import CHAIN_REQUEST, onnx_model, save_lookup
 

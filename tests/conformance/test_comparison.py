@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from sparsejit.conformance.answers import Answer
-from sparsejit.conformance.comparison import Rules, compare, judge, tolerances
+from sparsejit.conformance.compare.answers import Answer
+from sparsejit.conformance.compare.comparison import Rules, compare, judge, tolerances
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
 

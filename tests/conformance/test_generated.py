@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sparsejit.conformance import recorded_suite
-from sparsejit.conformance.generated import known, ops_suite, programs_suite, running
-from sparsejit.conformance.generated.recipes import Recipe, generate
+from sparsejit.conformance.compare.recordings import read_recording
 from sparsejit.conformance.oracles import Oracles
-from sparsejit.conformance.recordings import read_recording
-from sparsejit.conformance.suites import Context, cases_of, run_cases
+from sparsejit.conformance.suites import recorded_suite
+from sparsejit.conformance.suites.generated import known, ops_suite, programs_suite, running
+from sparsejit.conformance.suites.generated.recipes import Recipe, generate
+from sparsejit.conformance.suites.table import Context, cases_of, run_cases
 from sparsejit.converter import ir
 from sparsejit.converter.errors import Error
 from sparsejit.converter.lowering import Lowering

@@ -5,9 +5,9 @@ import pytest
 import tensorflow as tf
 
 from jax_kernels.runtime import bind_host_op
-from sparsejit.conformance.requests import example_requests
-from sparsejit.conformance.tracing import front_end_of
 from sparsejit.converter.onnx.importer import OnnxFrontEnd
+from sparsejit.live.functions import front_end_of
+from sparsejit.made_up.requests import example_requests
 from tests.conformance.models import onnx_model
 
 IDS = tf.TensorSpec([None], tf.int64)

@@ -8,10 +8,10 @@ import pytest
 import tensorflow as tf
 
 from jax_kernels.runtime.host.rules import bind_host_op
-from sparsejit.conformance.tracing import front_end_of
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError, ModelError, UnsupportedOpError
 from sparsejit.converter.ir.interpreter import Interpreter
+from sparsejit.live.functions import front_end_of
 from tests.tf.harness import array, assert_same
 
 VECTOR = tf.TensorSpec([None])

@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 from jax_kernels.runtime import Executable, Options
 from jax_kernels.runtime.host.rules import bind_host_op
-from sparsejit.conformance.onnx_nodes import interpret
+from sparsejit.conformance.suites.onnx_nodes import interpret
 from sparsejit.converter import ir, passes
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.ir.interpreter import Interpreter

@@ -13,7 +13,7 @@ from onnx import helper
 
 import sparsejit
 from sparsejit import onnx_backend
-from sparsejit.conformance.onnx_nodes import (
+from sparsejit.conformance.suites.onnx_nodes import (
     expected_refusals,
     interpret,
     node_cases,

@@ -8,8 +8,8 @@ import onnx
 import tensorflow as tf
 
 from jax_kernels.host.record_writer import encode_example, encode_sequence_example
-from sparsejit.conformance.answers import Answer
-from sparsejit.conformance.recordings import save_recording
+from sparsejit.conformance.compare.answers import Answer
+from sparsejit.conformance.compare.recordings import save_recording
 from sparsejit.converter.sjit import write_sjit
 from tests.cli import models
 from tests.models.harness import save_function, save_session, v1

@@ -15,7 +15,7 @@ from google.protobuf import text_format
 
 import sparsejit
 from sparsejit.cli.running import run
-from sparsejit.conformance.recordings import read_recording
+from sparsejit.conformance.compare.recordings import read_recording
 from sparsejit.converter.sjit.container import ALIGNMENT, ContainerWriter
 from sparsejit.converter.tf.files import protos
 from sparsejit.converter.tf.files.checksums import crc32c, masked

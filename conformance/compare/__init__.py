@@ -1,0 +1,1 @@
+"""Asking sparsejit and an oracle the same question, and judging the answers."""

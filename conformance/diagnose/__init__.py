@@ -1,0 +1,1 @@
+"""Finding out where a wrong answer comes from."""

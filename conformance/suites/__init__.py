@@ -1,0 +1,1 @@
+"""The suites of cases that `sparsejit conformance` runs."""

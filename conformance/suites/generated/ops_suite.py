@@ -1,0 +1,20 @@
+"""The `ops` suite: generated cases for every TensorFlow op in the registry."""
+
+import re
+
+import sparsejit.converter.tf.ops  # noqa: F401  (fills the registry)
+from sparsejit.conformance.suites.generated.running import REQUESTS, graph_cases
+from sparsejit.conformance.suites.table import Case, Context
+from sparsejit.converter.tf.registry import LOWERINGS, STRUCTURAL
+
+# The ops that sparsejit exists for get twice as many graphs.
+_STRESSED = re.compile(r"^(Sparse(?!Matrix)|Gather|Ragged|Unique|Where)")
+
+
+def registered_ops() -> list[str]:
+    return sorted({*LOWERINGS, *STRUCTURAL})
+
+
+def cases(context: Context) -> list[Case]:
+    names = [op for op in registered_ops() for _ in range(2 if _STRESSED.match(op) else 1)]
+    return graph_cases("ops", names, len(names) * REQUESTS, context)

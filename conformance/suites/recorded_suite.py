@@ -1,0 +1,34 @@
+"""The `models` suite: recordings, replayed with no oracle at hand."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from jax_kernels import native
+from jax_kernels.runtime import Options
+from sparsejit.conformance.compare.recordings import find_recordings, read_recording
+from sparsejit.conformance.compare.results import Result
+from sparsejit.conformance.compare.running import poisoned, read_model
+from sparsejit.conformance.compare.trials import Candidate, Trial
+from sparsejit.conformance.suites.table import Case, Context
+from sparsejit.converter.errors import InputError
+
+
+def cases(context: Context) -> list[Case]:
+    if context.models is None:
+        raise InputError("the suite 'models' needs a folder of recordings: give --models DIR")
+    folders = find_recordings(context.models)
+    return [Case(f.resolve().name, functools.partial(_replay, f, context)) for f in folders]
+
+
+def _replay(folder: Path, context: Context) -> Iterator[Result]:
+    recording = read_recording(folder)
+    front_end = read_model(recording.model, recording.request.signature, recording.outputs)
+    kernels = dict.fromkeys([native.chosen(), "portable"])
+    variants = [Options(context.device), *(poisoned(context.device, each) for each in kernels)]
+    candidate = Candidate(front_end, variants)
+    inputs = {**recording.request.inputs(front_end.inputs), **recording.empty_inputs}
+    trial = Trial(candidate, candidate.read(inputs), recording.rules)
+    result = trial.against("recording", recording.answer)
+    yield replace(result, replay=context.command("--replay", folder)) if result.failed else result

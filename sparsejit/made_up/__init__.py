@@ -1,0 +1,1 @@
+"""Making up requests for a model, from its graph alone."""
