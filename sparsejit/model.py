@@ -42,7 +42,7 @@ class Model:
         if not isinstance(max_batch, int) or max_batch < 1:
             raise InputError(f"max_batch must be a positive integer, not {max_batch!r}")
         arrays = self._session.read(example, {})
-        self._session.executable_for(arrays).warm_up(arrays, max_batch)
+        self._session.pipeline_for(arrays).warm_up(arrays, max_batch)
 
     def as_jax(self, example: Mapping[str, Any]) -> tuple[JaxFunction, dict[str, Any]]:
         """A pure `fn(params, inputs)` for your own jit, grad and vmap, and its `params`.

@@ -52,7 +52,7 @@ class Trial:
 
     def _study_graph(self) -> None:
         session = self._candidate.first
-        graph = session.executable_for(list(self._arrays.values())).graph
+        graph = session.pipeline_for(list(self._arrays.values())).graph
         outputs = dict(zip(ir.part_names(session.outputs), graph.outputs, strict=True))
         self.ops = tuple(sorted({node.source.op for node in graph.walk()} - {""}))
         drawn = downstream(graph, drawn_at_random(graph))

@@ -92,7 +92,7 @@ class Locator:
 
         def optimised(module: Module) -> Answer:
             def run() -> dict[str, Array]:
-                graph = Session(StoredModule(module), options).executable_for(self._inputs).graph
+                graph = Session(StoredModule(module), options).pipeline_for(self._inputs).graph
                 results = Interpreter(graph, bind_host_op)(self._inputs)
                 return dict(zip(module.outputs, results, strict=True))
 

@@ -1,4 +1,4 @@
-"""How an Executable runs its graph."""
+"""How a Pipeline runs its graph."""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from jax_kernels.runtime import CUSTOM_LOWERINGS, Executable, Session, bind_host_op
+from jax_kernels.runtime import CUSTOM_LOWERINGS, Pipeline, Session, bind_host_op
 from jax_kernels.runtime.calling.pool import DeviceStage
 from sparsejit.cli.contents import contents_of, describe, read_contents, typed
 from sparsejit.converter import ir, serving
@@ -30,7 +30,7 @@ class Inspection:
         self.example: dict[str, Array] | None = None
         self.example_failure: Error | None = None
         self.graph: Graph | None = None  # with its weights under their names
-        self.executable: Executable | None = None
+        self.executable: Pipeline | None = None
         self.inputs: Mapping[str, Spec] = {}
         self.outputs: Mapping[str, Spec] = {}
         front_end = self._read(signature, outputs)
@@ -66,7 +66,7 @@ class Inspection:
             self.per_request = str(error).removeprefix("this model has no single graph: ")
         [self.example] = example_requests(session.front_end, batch_sizes=[_EXAMPLE_BATCH])
         try:
-            self.executable = session.executable_for(session.read(self.example, {}))
+            self.executable = session.pipeline_for(session.read(self.example, {}))
             session(self.example)
         except UnsupportedOpError:
             raise

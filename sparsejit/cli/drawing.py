@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-from jax_kernels.runtime import Executable
+from jax_kernels.runtime import Pipeline
 from jax_kernels.runtime.calling.pool import DeviceStage
 from sparsejit.converter.ir import Graph, Node, Value
 
 
-def dot(executable: Executable, inputs: Sequence[str], outputs: Sequence[str]) -> str:
+def dot(executable: Pipeline, inputs: Sequence[str], outputs: Sequence[str]) -> str:
     """`inputs` and `outputs` name the graph's. Constants are left out, and a loop is one node."""
     return "\n".join(_lines(executable, executable.graph, inputs, outputs)) + "\n"
 
 
 def _lines(
-    executable: Executable, graph: Graph, inputs: Sequence[str], outputs: Sequence[str]
+    executable: Pipeline, graph: Graph, inputs: Sequence[str], outputs: Sequence[str]
 ) -> Iterator[str]:
     ids = {node: f"node{i}" for i, node in enumerate(graph.nodes)}
     makers: dict[Value, str] = {x: ids[node] for node in graph.nodes for x in node.outputs}

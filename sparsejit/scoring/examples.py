@@ -46,7 +46,7 @@ def graph_for_rows(session: Session) -> Graph:
         np.broadcast_to(np.array(b"" if type.dtype == ir.STRING else 1, type.dtype), shape)
         for type, shape in zip(types, shapes, strict=True)
     ]
-    return session.executable_for(blanks).graph
+    return session.pipeline_for(blanks).graph
 
 
 def name_of(feature: Feature) -> str:

@@ -33,7 +33,7 @@ def run(model, *arrays):
 
 
 def demoted(model):
-    return [node.source.op for node in model._session.executable_for([]).demoted]
+    return [node.source.op for node in model._session.pipeline_for([]).demoted]
 
 
 def random_csr(seed, rows, columns, density=0.3):

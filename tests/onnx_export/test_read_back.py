@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from jax_kernels.runtime import Executable, Options
+from jax_kernels.runtime import Options, Pipeline
 from sparsejit.converter import ir, passes
 from sparsejit.converter.errors import InputError, ModelError
 from sparsejit.converter.ir import Module, Spec
@@ -38,7 +38,7 @@ def module():
 def test_the_interface_and_the_answers_are_the_same(module):
     found = OnnxFrontEnd(to_onnx(module)).lower({})
     assert (found.inputs, found.outputs) == (module.inputs, module.outputs)
-    executable = Executable(passes.optimize(found.graph), Options(poison=True, smallest_bucket=8))
+    executable = Pipeline(passes.optimize(found.graph), Options(poison=True, smallest_bucket=8))
     request = [np.array(x) for x in ([[2, 1], [0, 3], [2, 0]], [8, 1, 5], [4, 5], F.type(2))]
     for got, expected in zip(executable(request), Interpreter(module.graph)(request), strict=True):
         np.testing.assert_allclose(got, expected, rtol=1e-6, strict=True)

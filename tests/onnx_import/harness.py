@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 from onnx import numpy_helper
 
-from jax_kernels.runtime import Executable, Options
+from jax_kernels.runtime import Options, Pipeline
 from jax_kernels.runtime.host.rules import bind_host_op
 from sparsejit.conformance.suites.onnx_nodes import interpret
 from sparsejit.converter import ir, passes
@@ -58,7 +58,7 @@ def runners(model, jit=True):
     graph = passes.optimize(passes.freeze(module.graph))
     ir.validate(graph)
     found = {"NumPy": Interpreter(graph, bind_host_op)}
-    return module, found | ({"jitted": Executable(graph, POISONED)} if jit else {})
+    return module, found | ({"jitted": Pipeline(graph, POISONED)} if jit else {})
 
 
 def assert_matches(model, *cases, jit=True, rejected=(), rtol=1e-4, atol=1e-5):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jax_kernels.runtime import Executable
+from jax_kernels.runtime import Pipeline
 from sparsejit.converter import passes
 from sparsejit.converter.onnx.importer import OnnxFrontEnd
 from tests.onnx_import.harness import POISONED, assert_same, session_of
@@ -22,7 +22,7 @@ def path():
 
 def test_minilm_lowers_once_and_runs_wholly_jitted(path):
     module = OnnxFrontEnd(path).lower({})
-    run = Executable(passes.optimize(passes.freeze(module.graph)), POISONED)
+    run = Pipeline(passes.optimize(passes.freeze(module.graph)), POISONED)
     session, generator = session_of(path), np.random.default_rng(0)
     for batch, length in [(1, 1), (1, 7), (3, 5), (2, 19), (5, 17)]:
         lengths = generator.integers(1, length + 1, (batch, 1))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from jax_kernels.runtime import Executable, Options, bind_host_op
+from jax_kernels.runtime import Options, Pipeline, bind_host_op
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.ir.interpreter import Interpreter
@@ -54,7 +54,7 @@ def assert_same_runs(run, reference, cases):
 
 
 def assert_jit_agrees(graph, cases, kernels="native", demoted=()):
-    executable = Executable(graph, Options(kernels=kernels, poison=True, smallest_bucket=8))
+    executable = Pipeline(graph, Options(kernels=kernels, poison=True, smallest_bucket=8))
     assert_same_runs(executable, Interpreter(graph, bind_host_op), cases)
     assert [node.op for node in executable.demoted] == list(demoted)
     return executable

@@ -5,7 +5,7 @@ import re
 import jax
 import numpy as np
 
-from jax_kernels.runtime import Executable, Options
+from jax_kernels.runtime import Options, Pipeline
 from sparsejit.converter import ir
 from sparsejit.converter.ir.interpreter import Interpreter
 from tests.runtime.graphs import assert_same_runs, build, coo_batch, f32, floats, i64
@@ -37,7 +37,7 @@ def main():
         ((4,), ("model",)),
     ]:
         mesh = jax.make_mesh(shape, names)
-        run = Executable(graph, Options(mesh, poison=True))
+        run = Pipeline(graph, Options(mesh, poison=True))
         assert_same_runs(run, Interpreter(graph), cases)
         program = next(iter(run.stages[0].programs.values()))
         share = -(-ROWS // mesh.shape.get("model", 1))

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from jax_kernels.runtime import Executable
+from jax_kernels.runtime import Pipeline
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.ir.interpreter import Interpreter
@@ -32,7 +32,7 @@ def test_forty_sparse_features_share_their_buckets():
         return sum(bags[1:], bags[0])
 
     graph, rng = build(model, *[i64(None, 2), i64(None), i64(2)] * 40), np.random.default_rng(0)
-    run = Executable(graph)
+    run = Pipeline(graph)
     cases = [
         [x for _ in range(40) for x in coo_batch(rng, batch, 2, 9)]
         for batch in rng.integers(33, 65, 30)
@@ -42,7 +42,7 @@ def test_forty_sparse_features_share_their_buckets():
 
 
 def test_after_warm_up_traffic_compiles_nothing():
-    run, rng = Executable(GRAPH), np.random.default_rng(1)
+    run, rng = Pipeline(GRAPH), np.random.default_rng(1)
     run.warm_up(coo_batch(rng, 8, 3, 100), max_batch=40)
     warm = run.compilations
     assert_same_runs(
@@ -61,7 +61,7 @@ def test_eight_threads_get_the_answers_of_one():
         except InputError as error:
             return str(error)
 
-    shared, alone = Executable(GRAPH), Executable(GRAPH)
+    shared, alone = Pipeline(GRAPH), Pipeline(GRAPH)
     with ThreadPoolExecutor(8) as pool:
         together = list(pool.map(lambda case: answer(shared, case), cases))
     assert {type(result) for result in together} == {list, str}
@@ -72,14 +72,14 @@ def test_eight_threads_get_the_answers_of_one():
 
 def test_the_cache_of_programs_is_bounded(monkeypatch):
     monkeypatch.setenv("SPARSEJIT_MAX_PROGRAMS", "2")
-    run = Executable(build(ir.exp, f32(None)))
+    run = Pipeline(build(ir.exp, f32(None)))
     for size in (1, 2, 4, 8, 1):
         assert run([floats(size)])[0].shape == (size,)
     assert (len(run.stages[0].programs), run.compilations) == (2, 5)
 
 
 def test_a_size_from_the_data_grows_and_an_outlier_slows_no_other():
-    run = Executable(build(lambda ids: ir.iota(ir.reduce_max(ids)), i64(None)))
+    run = Pipeline(build(lambda ids: ir.iota(ir.reduce_max(ids)), i64(None)))
     for size in (3, 100, 5, 1 << 20, 7):
         np.testing.assert_array_equal(run([ints([size])])[0], np.arange(size))
     capacities = [
@@ -89,7 +89,7 @@ def test_a_size_from_the_data_grows_and_an_outlier_slows_no_other():
 
 
 def test_a_ragged_width_does_not_grow_with_the_batch():
-    run = Executable(build(lambda n: ir.iota(ir.reduce_max(n)) < n[:, None], i64(None)))
+    run = Pipeline(build(lambda n: ir.iota(ir.reduce_max(n)) < n[:, None], i64(None)))
     for batch in (4, 5000, 5000):
         assert run([np.arange(batch) % 11 + 7])[0].shape == (batch, min(batch + 6, 17))
     assert sorted(list(run.stages[0].programs.values())[-1].plan.capacities.values())[0] <= 64
@@ -97,7 +97,7 @@ def test_a_ragged_width_does_not_grow_with_the_batch():
 
 @pytest.mark.parametrize("rows", [10**12, 2**31 - 1, 2**62])
 def test_a_huge_claimed_shape_is_refused_and_the_model_stays_usable(rows):
-    run, (indices, ids, shape) = Executable(GRAPH), coo_batch(np.random.default_rng(3), 4, 2, 100)
+    run, (indices, ids, shape) = Pipeline(GRAPH), coo_batch(np.random.default_rng(3), 4, 2, 100)
     with pytest.raises(InputError, match="SPARSEJIT_MAX_TENSOR_BYTES"):
         run([indices, ids, ints([rows, 9])])
     assert run.compilations == 0
@@ -105,7 +105,7 @@ def test_a_huge_claimed_shape_is_refused_and_the_model_stays_usable(rows):
 
 
 def test_weights_are_arguments_placed_once():
-    run, rng = Executable(GRAPH), np.random.default_rng(4)
+    run, rng = Pipeline(GRAPH), np.random.default_rng(4)
     for batch in (1, 30):
         run(coo_batch(rng, batch, 2, 100))
     first, second = run.stages[0].programs.values()
@@ -114,7 +114,7 @@ def test_weights_are_arguments_placed_once():
 
 
 def test_outputs_belong_to_the_caller():
-    run = Executable(build(lambda x: [x, ir.constant([1.0]), *[x + 1.0] * 2], f32(None)))
+    run = Pipeline(build(lambda x: [x, ir.constant([1.0]), *[x + 1.0] * 2], f32(None)))
     given = np.zeros(2, np.float32)
     outputs = run([given])
     for output in outputs:

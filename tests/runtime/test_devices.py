@@ -7,7 +7,7 @@ import jax
 import pytest
 
 from jax_kernels import native
-from jax_kernels.runtime import Executable, Options
+from jax_kernels.runtime import Options, Pipeline
 from sparsejit.converter import ir
 from sparsejit.converter.errors import Error
 from tests.runtime.graphs import build, f32, floats
@@ -29,7 +29,7 @@ def test_tables_are_split_over_a_mesh_and_never_gathered():
 
 @pytest.mark.parametrize("device", ["cpu", jax.devices("cpu")[0]])
 def test_a_device_is_named_or_given(device):
-    run = Executable(GRAPH, Options(device))
+    run = Pipeline(GRAPH, Options(device))
     assert run([floats(2)])[0].shape == (2,) and run.weights.device.platform == "cpu"
 
 
@@ -37,11 +37,11 @@ def test_a_device_is_named_or_given(device):
 @pytest.mark.parametrize(("device", "extra"), [("gpu", "cuda"), ("tpu", "tpu")])
 def test_an_absent_device_says_what_to_install(device, extra):
     with pytest.raises(Error, match=rf"no {device.upper()}.*sparsejit\[{extra}\]"):
-        Executable(GRAPH, Options(device))
+        Pipeline(GRAPH, Options(device))
 
 
 def test_a_tuning_option_that_xla_does_not_know_is_dropped():
-    run = Executable(GRAPH)
+    run = Pipeline(GRAPH)
     run.weights.compiler_options["xla_cpu_no_such_option"] = True
     assert run([floats(2)])[0].shape == (2,)
     assert "xla_cpu_no_such_option" not in run.weights.compiler_options
@@ -49,9 +49,9 @@ def test_a_tuning_option_that_xla_does_not_know_is_dropped():
 
 def test_other_devices_and_mesh_axes_are_refused():
     with pytest.raises(Error, match="device must be 'cpu', 'gpu', 'tpu'"):
-        Executable(GRAPH, Options("cuda:0"))
+        Pipeline(GRAPH, Options("cuda:0"))
     with pytest.raises(Error, match=r"not \['batch'\]"):
-        Executable(GRAPH, Options(jax.make_mesh((1,), ("batch",))))
+        Pipeline(GRAPH, Options(jax.make_mesh((1,), ("batch",))))
 
 
 @pytest.mark.parametrize("name", ["kernels", "text"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jax_kernels import native
-from jax_kernels.runtime import Executable, Options
+from jax_kernels.runtime import Options, Pipeline
 from sparsejit.converter import ir
 from sparsejit.converter.ir.interpreter import Interpreter
 from tests.runtime.graphs import assert_same_runs, build, f32, floats, i64, ints
@@ -20,7 +20,7 @@ def test_arrays_of_any_layout_take_the_quick_way():
         ]
 
     graph = build(model, f32(None, None), ir.TensorType(ir.BOOL, (None,)), i64(2))
-    run = Executable(graph, Options(kernels="native", smallest_bucket=8))
+    run = Pipeline(graph, Options(kernels="native", smallest_bucket=8))
     blocks = [
         floats(8, 5),
         floats(7, 4),

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jax_kernels.runtime import Executable, Options
+from jax_kernels.runtime import Options, Pipeline
 from jax_kernels.runtime.calling.pool import DeviceStage
 from jax_kernels.runtime.host.rules import HOST_RULES
 from jax_kernels.runtime.staging.tensor import RULES
@@ -164,7 +164,7 @@ def test_a_rank_that_the_data_decides_runs_on_the_host():
 
 
 def test_an_error_names_the_node_the_position_and_the_value():
-    run = Executable(
+    run = Pipeline(
         build(lambda i: ir.gather(floats(5, 2), i), i64(None, None)), Options(poison=True)
     )
     with pytest.raises(InputError, match=r"TheOp node 'the_node': index 8589934597 at position 4 "):
@@ -179,4 +179,4 @@ def test_a_failed_check_stops_a_loop_that_would_never_end():
         return ir.loop(lambda i: ir.not_equal(i, n), lambda i: [i + 1], [0])
 
     with pytest.raises(InputError, match="-1 is negative"):
-        Executable(build(model, i64()))([ints(-1)])
+        Pipeline(build(model, i64()))([ints(-1)])

@@ -70,9 +70,9 @@ def assert_runs_match(oracle, graph, cases, *, jit=True, rtol=1e-4, atol=1e-5):
     """`assert_matches`, for a lowered graph and a function that gives TensorFlow's answers."""
     runners = {"NumPy": Interpreter(graph, bind_host_op)}
     if jit:
-        from jax_kernels.runtime import Executable, Options
+        from jax_kernels.runtime import Options, Pipeline
 
-        runners["jitted"] = Executable(graph, Options(poison=True, smallest_bucket=8))
+        runners["jitted"] = Pipeline(graph, Options(poison=True, smallest_bucket=8))
     answered = 0
     for number, case in enumerate(cases):
         try:

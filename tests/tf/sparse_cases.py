@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from jax_kernels.runtime import Executable, Options, bind_host_op
+from jax_kernels.runtime import Options, Pipeline, bind_host_op
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.ir.interpreter import Interpreter
 from tests.tf.harness import array, assert_same, lower
@@ -15,7 +15,7 @@ class Lowered:
 
     def __init__(self, function, specs):
         _, graph = lower(function, specs)
-        jitted = Executable(graph, Options(poison=True, smallest_bucket=8))
+        jitted = Pipeline(graph, Options(poison=True, smallest_bucket=8))
         self.runners = [Interpreter(graph, bind_host_op), jitted]
 
     def gives(self, case, expected):

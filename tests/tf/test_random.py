@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from scipy import stats
 
-from jax_kernels.runtime import Executable, Options
+from jax_kernels.runtime import Options, Pipeline
 from jax_kernels.runtime.host.rules import bind_host_op
 from sparsejit.converter.errors import UnsupportedOpError
 from sparsejit.converter.ir.interpreter import Interpreter
@@ -29,7 +29,7 @@ def test_distributions():
 
     _, graph = lower(function, [spec(None)])
     x = np.arange(3000, dtype=np.float32)
-    for run in (Interpreter(graph, bind_host_op), Executable(graph, Options(poison=True))):
+    for run in (Interpreter(graph, bind_host_op), Pipeline(graph, Options(poison=True))):
         results = uniform, normal, truncated, wide, narrow, classes, shuffled = run([x])
         assert stats.kstest(uniform, "uniform").pvalue > UNLIKELY
         assert stats.kstest(normal, "norm").pvalue > UNLIKELY

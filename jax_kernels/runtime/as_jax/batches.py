@@ -11,7 +11,7 @@ from jax import lax
 from jax_kernels.ops.calling import is_traced
 from jax_kernels.runtime.sizes.buckets import round_up
 from jax_kernels.runtime.sizes.polynomials import Extent
-from jax_kernels.runtime.staging.context import Trace
+from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.tensor import Tensor
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Value
@@ -51,7 +51,7 @@ class Batch:
     def tree_unflatten(cls, static: Any, leaves: Any) -> "Batch":
         return cls(*leaves, *static)
 
-    def tensors(self, trace: Trace, values: Sequence[Value]) -> list[Tensor]:
+    def tensors(self, context: Context, values: Sequence[Value]) -> list[Tensor]:
         lengths = lax.convert_element_type(self.lengths, np.int64)
         known: dict[Padded, Extent] = {}
 
@@ -59,17 +59,19 @@ class Batch:
             if not isinstance(size, Padded):
                 return size
             if size not in known:
-                known[size] = trace.unknown(lengths[size.place], 0, size.capacity)
+                known[size] = context.unknown(lengths[size.place], 0, size.capacity)
             return known[size]
 
         tensors = []
         for value, form, data in zip(values, self.forms, self.data, strict=True):
             if form.elements is not None:
                 elements = np.array([extent(size) for size in form.elements], object)
-                tensors.append(trace.tracked(elements.reshape(form.dims), value.dtype))
+                tensors.append(context.tracked(elements.reshape(form.dims), value.dtype))
             else:
                 convert = lax.bitcast_convert_type if form.halved else lax.convert_element_type
-                tensors.append(trace.tensor(convert(data, value.dtype), [*map(extent, form.dims)]))
+                tensors.append(
+                    context.tensor(convert(data, value.dtype), [*map(extent, form.dims)])
+                )
         return tensors
 
 

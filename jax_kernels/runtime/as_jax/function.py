@@ -19,14 +19,14 @@ from jax_kernels.runtime.as_jax.batches import Batch, Batcher
 from jax_kernels.runtime.calling.conversion import as_array, as_traced
 from jax_kernels.runtime.calling.partition import needs_host, partition
 from jax_kernels.runtime.calling.pipeline import batch_reader
-from jax_kernels.runtime.calling.program import tracing
+from jax_kernels.runtime.calling.program import staging_settings
 from jax_kernels.runtime.calling.requests import RequestReader, name_outputs
 from jax_kernels.runtime.host.shortcuts import bind_host_step
 from jax_kernels.runtime.sizes.buckets import round_up
 from jax_kernels.runtime.sizes.elements import size_values
 from jax_kernels.runtime.staging.context import NeedsExact, NeedsHost, Report, Site
 from jax_kernels.runtime.staging.tensor import Tensor
-from jax_kernels.runtime.staging.walker import Tracer
+from jax_kernels.runtime.staging.walker import Walker
 from sparsejit.converter import ir, passes
 from sparsejit.converter.errors import InputError, ModelError, UnsupportedOpError
 from sparsejit.converter.ir import Array, Graph, Module, Value
@@ -181,39 +181,39 @@ class JaxFunction:
     def _trace(self, params: Mapping[str, Any], batch: Batch, wide: bool) -> Any:
         """Nothing 64-bit crosses this function's boundary, unless the caller is `wide`."""
         graph, self._plan.batch = self._graph, max(batch.size, 1)
-        with tracing(self._kernels):
+        with staging_settings(self._kernels):
             stored = {
                 x: _weight(x, as_traced(x.weight_name, params[x.weight_name], x.type))
                 for x in graph.stored_values()
                 if x.weight_name is not None
             }
-            trace = Tracer(graph, self._plan, stored, seed=_no_seed)
+            context = Walker(graph, self._plan, stored, seed=_no_seed)
             try:
-                results = trace.run(graph, batch.tensors(trace, graph.inputs))
+                results = context.run(graph, batch.tensors(context, graph.inputs))
             except InputError as error:
-                raise located(error, trace.node) from None
+                raise located(error, context.node) from None
             except (NeedsExact, NeedsHost):
                 reason = "it needs an exact size, which as_jax cannot give it here"
-                source = trace.node.source
+                source = context.node.source
                 raise UnsupportedOpError({source.op: [source.name]}, {source.op: reason}) from None
-            outputs = [_returned(trace, x, wide) for x in results]
-            self._reports[batch.forms, batch.size, wide] = trace.reports
-            failed = jnp.array([r.words[0] != 0 for r in trace.reports], bool).any()
+            outputs = [_returned(context, x, wide) for x in results]
+            self._reports[batch.forms, batch.size, wide] = context.reports
+            failed = jnp.array([r.words[0] != 0 for r in context.reports], bool).any()
             spoil = jnp.where(failed, np.nan, 1)
             outputs = [x * spoil.astype(x.dtype) if ir.is_float(x.dtype) else x for x in outputs]
             lengths = jnp.array(
-                [trace.facts.value(dim) for x in results for dim in x.dims], np.int64
+                [context.facts.value(dim) for x in results for dim in x.dims], np.int64
             )
             words = [
                 lax.bitcast_convert_type(w, np.uint32)
-                for w in [*(r.words for r in trace.reports), lengths]
+                for w in [*(r.words for r in context.reports), lengths]
             ]
-            for traced in trace.reports:
+            for traced in context.reports:
                 traced.words = None
             return outputs, jnp.asarray(failed, np.int32), words
 
     def _pull_back(self, inputs: Any, cotangents: Any) -> Any:
-        with tracing(self._kernels):
+        with staging_settings(self._kernels):
             _, pull_back = jax.vjp(lambda p, batch: self._trace(p, batch, False)[0], *inputs)
             return pull_back(cotangents[0])
 
@@ -242,15 +242,15 @@ def _no_seed() -> Any:
     raise ModelError("as_jax gives a pure function, but this model draws random numbers")
 
 
-def _returned(trace: Tracer, x: Tensor, wide: bool) -> Any:
+def _returned(context: Walker, x: Tensor, wide: bool) -> Any:
     """An output, with zeros past its lengths, in a dtype that the caller's program can hold."""
-    data = jnp.asarray(trace.masked(x, 0))
+    data = jnp.asarray(context.masked(x, 0))
     if wide or x.dtype.itemsize < 8:
         return data
     narrow = data.astype(f"{x.dtype.kind}4")
     if ir.is_integer(x.dtype):
         message = "output value {0} needs 64 bits: call under jax.enable_x64(True)"
-        trace.require_all(Tensor(ir.BOOL, x.dims, narrow.astype(x.dtype) == data), message, data)
+        context.require_all(Tensor(ir.BOOL, x.dims, narrow.astype(x.dtype) == data), message, data)
     return narrow
 
 

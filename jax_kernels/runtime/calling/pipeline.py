@@ -25,7 +25,7 @@ from sparsejit.converter.passes.symbols import Symbols
 _PLAUSIBLE_BATCH = 4096
 
 
-class Executable:
+class Pipeline:
     """Safe to call from many threads."""
 
     def __init__(self, graph: Graph, options: Options | None = None) -> None:
@@ -38,50 +38,50 @@ class Executable:
         self._batch_size = batch_reader(graph.inputs)
         self._retired_compilations = 0
         self._lock = threading.Lock()
-        self._pipeline = _Pipeline(self)
+        self._stages = _Stages(self)
 
     @property
     def stages(self) -> list[Interpreter | DeviceStage]:
-        return [stage for stage, _, _ in self._pipeline.steps]
+        return [stage for stage, _, _ in self._stages.steps]
 
     @property
     def compilations(self) -> int:
-        stages = [*self.stages, *(step.stage for step in self._pipeline.custom_steps)]
+        stages = [*self.stages, *(step.stage for step in self._stages.custom_steps)]
         current = (stage.compilations for stage in stages if isinstance(stage, DeviceStage))
         return self._retired_compilations + sum(current)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         """The inputs must have the graph's dtypes and fit its shapes."""
         while True:
-            pipeline = self._pipeline
+            stages = self._stages
             try:
-                return pipeline(inputs, self._batch_size(inputs))
+                return stages(inputs, self._batch_size(inputs))
             except NeedsHost as needs:
-                self._demote(needs.node, pipeline)
+                self._demote(needs.node, stages)
 
     def warm_up(self, example: Sequence[Array], max_batch: int) -> None:
         """Compile for every batch size up to `max_batch`, for requests otherwise like this one."""
         self(example)
         values, batch = list(example), self._batch_size(example)
-        for stage, slots, on_host in self._pipeline.steps:
+        for stage, slots, on_host in self._stages.steps:
             operands = [values[slot] for slot in slots]
             if not on_host:
                 stage.warm_up(operands, batch, max_batch)
             values += stage(operands) if on_host else stage(operands, batch)
 
-    def _demote(self, node: Node, pipeline: "_Pipeline") -> None:
+    def _demote(self, node: Node, stages: "_Stages") -> None:
         with self._lock:
-            if pipeline is not self._pipeline:
+            if stages is not self._stages:
                 return
             if node in self.demoted:
                 raise UnsupportedOpError({node.source.op: [node.source.name]})
             self.demoted.append(node)
             self._retired_compilations = self.compilations
-            self._pipeline = _Pipeline(self)
+            self._stages = _Stages(self)
 
 
-class _Pipeline:
-    def __init__(self, owner: Executable) -> None:
+class _Stages:
+    def __init__(self, owner: Pipeline) -> None:
         graph = owner.graph
         slots = {value: i for i, value in enumerate(graph.inputs)}
         self.steps: list[tuple[Any, list[int], bool]] = []

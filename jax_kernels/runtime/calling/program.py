@@ -22,7 +22,7 @@ from jax_kernels.runtime.sizes.buckets import LARGEST_TAME_ELEMENT, BucketPlan
 from jax_kernels.runtime.sizes.polynomials import Extent, Size, Unknown
 from jax_kernels.runtime.staging.context import Report, TooLarge
 from jax_kernels.runtime.staging.tensor import Tensor
-from jax_kernels.runtime.staging.walker import Tracer
+from jax_kernels.runtime.staging.walker import Walker
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.ir import Array, Graph
@@ -31,7 +31,7 @@ from sparsejit.converter.passes.rewriting import holds
 
 
 @contextlib.contextmanager
-def tracing(kernels: native.Kernels) -> Iterator[None]:
+def staging_settings(kernels: native.Kernels) -> Iterator[None]:
     """The settings that the rules are written for, whatever the caller's are."""
     with (
         jax.enable_x64(True),
@@ -78,7 +78,7 @@ class Program:
         self._types = [*buffers, *self.arguments]
         # A custom op may differentiate, or leave a trace in a cache that outlives this program.
         plain = weights.device.platform == "cpu" and not holds(graph, "custom")
-        with tracing(options.kernels), weights.placing(), dispatch.cpu_only(plain):
+        with staging_settings(options.kernels), weights.placing(), dispatch.cpu_only(plain):
             self.compiled = weights.compile(jax.jit(self._function).lower(*self._types))
         self._packer, self._unpacker = self._native_packing(example)
         self.has_lane = self._packer is not None
@@ -106,7 +106,7 @@ class Program:
     def lowered_for(self, platforms: Sequence[str]) -> dict[str, str]:
         """The program as StableHLO for each platform, which need not be present."""
         types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._types]
-        with tracing(self.options.kernels):
+        with staging_settings(self.options.kernels):
             function = jax.jit(copy.copy(self)._function)
             return {
                 platform: jax.export.export(function, platforms=[platform])(*types).mlir_module()
@@ -121,19 +121,19 @@ class Program:
         buffers = len(self._inputs.buffers)
         sizes, *data = self._inputs.split(arguments[:buffers])
         stored = self._weights.tensors(self._stored, arguments[buffers:])
-        trace = Tracer(self.graph, self.plan, stored, lambda: sizes[-1], self.options.poison)
-        inputs = self._input_tensors(trace, sizes, dict(zip(self._shipped, data, strict=True)))
+        context = Walker(self.graph, self.plan, stored, lambda: sizes[-1], self.options.poison)
+        inputs = self._input_tensors(context, sizes, dict(zip(self._shipped, data, strict=True)))
         try:
-            outputs = trace.run(self.graph, inputs)
+            outputs = context.run(self.graph, inputs)
         except InputError as error:
             # After a guess, only running the program tells whether the error is real.
-            if isinstance(error, TooLarge) or all(r.kind != "broadcast" for r in trace.reports):
-                raise located(error, trace.node) from None
-            trace.fail(error)
+            if isinstance(error, TooLarge) or all(r.kind != "broadcast" for r in context.reports):
+                raise located(error, context.node) from None
+            context.fail(error)
             outputs = []
-        return self._pack_results(trace, outputs)
+        return self._pack_results(context, outputs)
 
-    def _input_tensors(self, trace: Tracer, sizes: Any, data: Mapping[int, Any]) -> list[Tensor]:
+    def _input_tensors(self, context: Walker, sizes: Any, data: Mapping[int, Any]) -> list[Tensor]:
         def extent(place: int) -> Extent:
             given, is_axis = self.plan.sizes[place], place < len(self.most)
             if place in self.plan.buckets.exact or (is_axis and place not in self.plan.capacities):
@@ -151,20 +151,20 @@ class Program:
             zip(self.graph.inputs, self._per_input(extents), strict=True)
         ):
             if i in data:
-                tensors.append(trace.tensor(self._weights.spread(data[i], dims), dims))
+                tensors.append(context.tensor(self._weights.spread(data[i], dims), dims))
             else:
                 own = [next(elements) for _ in range(int(np.prod(dims)))]
-                tensors.append(trace.tracked(np.array(own, object).reshape(dims), value.dtype))
+                tensors.append(context.tracked(np.array(own, object).reshape(dims), value.dtype))
         return tensors
 
-    def _pack_results(self, trace: Tracer, outputs: Sequence[Tensor]) -> list[Any]:
+    def _pack_results(self, context: Walker, outputs: Sequence[Tensor]) -> list[Any]:
         lengths = list(
             dict.fromkeys(dim for x in outputs for dim in x.dims if isinstance(dim, Size))
         )
-        words = [lax.reshape(trace.facts.value(length), (1,)) for length in lengths]
+        words = [lax.reshape(context.facts.value(length), (1,)) for length in lengths]
         self._reports: list[tuple[Report, slice]] = []
         start = len(words)
-        for report in trace.reports:
+        for report in context.reports:
             words.append(report.words)
             self._reports.append((report, slice(start, start + len(report.words))))
             start, report.words = start + len(report.words), None

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jax_kernels.runtime.calling.pipeline import Executable
+from jax_kernels.runtime.calling.pipeline import Pipeline
 from jax_kernels.runtime.calling.requests import RequestReader, name_outputs
 from jax_kernels.runtime.devices.placement import find_device
 from jax_kernels.runtime.options import Options
@@ -27,7 +27,7 @@ class Session:
         self._module: Module | None = None
         # A model whose graph depends on its request is lowered for each variant of these inputs.
         self._depends_on: dict[str, Level] = {}
-        self._executables: OrderedDict[Hashable, Executable] = OrderedDict()
+        self._pipelines: OrderedDict[Hashable, Pipeline] = OrderedDict()
         self._retired_compilations = 0
         self._lock = threading.Lock()
         self.read = RequestReader(front_end.inputs)
@@ -38,7 +38,7 @@ class Session:
             self._depends_on, self._why_deferred = needs.levels, str(needs)
         else:
             self._outputs = self._module.outputs
-            self._executables[()] = self._prepare(self._module)
+            self._pipelines[()] = self._prepare(self._module)
 
     @property
     def inputs(self) -> dict[str, Spec]:
@@ -53,7 +53,7 @@ class Session:
     def compilations(self) -> int:
         """How many programs have been compiled so far."""
         return self._retired_compilations + sum(
-            e.compilations for e in list(self._executables.values())
+            e.compilations for e in list(self._pipelines.values())
         )
 
     def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
@@ -62,14 +62,14 @@ class Session:
 
     def answer(self, inputs: Mapping[str, Any] | None, named: Mapping[str, Any]) -> dict[str, Any]:
         arrays = self.read(inputs, named)
-        return name_outputs(self._outputs, self.executable_for(arrays)(arrays))
+        return name_outputs(self._outputs, self.pipeline_for(arrays)(arrays))
 
-    def _prepare(self, module: Module) -> Executable:
-        return Executable(passes.optimize(passes.freeze(module.graph)), self.options)
+    def _prepare(self, module: Module) -> Pipeline:
+        return Pipeline(passes.optimize(passes.freeze(module.graph)), self.options)
 
-    def executable_for(self, arrays: list[Array]) -> Executable:
+    def pipeline_for(self, arrays: list[Array]) -> Pipeline:
         if self._module is not None:
-            return self._executables[()]
+            return self._pipelines[()]
         with self._lock:
             while True:
                 known = self._known(arrays)
@@ -77,15 +77,15 @@ class Session:
                     (k, v if isinstance(v, ir.TensorType) else (v.shape, v.tobytes()))
                     for k, v in known.items()
                 )
-                if key in self._executables:
-                    self._executables.move_to_end(key)
-                    return self._executables[key]
+                if key in self._pipelines:
+                    self._pipelines.move_to_end(key)
+                    return self._pipelines[key]
                 try:
-                    self._executables[key] = self._prepare(self.front_end.lower(known))
+                    self._pipelines[key] = self._prepare(self.front_end.lower(known))
                 except NeedsInputs as needs:
                     self._depends_on = {**self._depends_on, **needs.levels}
-                if len(self._executables) > max(limits.max_programs(), 1):
-                    self._retired_compilations += self._executables.popitem(last=False)[
+                if len(self._pipelines) > max(limits.max_programs(), 1):
+                    self._retired_compilations += self._pipelines.popitem(last=False)[
                         1
                     ].compilations
 

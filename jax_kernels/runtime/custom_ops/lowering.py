@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jax_kernels import native
-from jax_kernels.runtime.calling.program import tracing
+from jax_kernels.runtime.calling.program import staging_settings
 from jax_kernels.runtime.custom_ops.definition import BoundName, CustomOp, Operand
 from sparsejit.converter import ir
 from sparsejit.converter.custom import CustomLowering, Storage, array_dims, checked, grouped
@@ -185,7 +185,7 @@ class _Trials:
             arrays = [jax.ShapeDtypeStruct(dims, part.dtype) for dims, part in pairs]
             operands[name] = Operand(arrays, tuple(shape), integer, (integer,) * len(shape))
         capacity = padded if self.op.wants_capacity(self.attrs) else None
-        with tracing(native.chosen()):
+        with staging_settings(native.chosen()):
             results: dict[str, Operand] = jax.eval_shape(
                 lambda given: self.op(given, self.attrs, capacity)[1], operands
             )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from jax_kernels.runtime import bind_host_op
+from jax_kernels.runtime.host.rules import bind_host_op
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.ir import Array, Graph, Node, Value

@@ -10,7 +10,7 @@ import numpy as np
 
 from jax_kernels.runtime.sizes.facts import Facts
 from jax_kernels.runtime.sizes.polynomials import Extent, Size
-from jax_kernels.runtime.staging.context import MOST_ELEMENTS_TRACKED, Trace
+from jax_kernels.runtime.staging.context import MOST_ELEMENTS_TRACKED, Context
 from jax_kernels.runtime.staging.tensor import Tensor
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Graph, Node, Value
@@ -77,7 +77,7 @@ def is_small(x: Tensor) -> bool:
     return not x.padded_axes and math.prod(x.capacities) <= MOST_ELEMENTS_TRACKED
 
 
-def track(trace: Trace, node: Node, operands: Sequence[Tensor], wanted: bool) -> Tensor | None:
+def track(context: Context, node: Node, operands: Sequence[Tensor], wanted: bool) -> Tensor | None:
     """The node's result as extents, if it is `wanted` as a size or comes from sizes alone."""
     op = ir.OPS[node.op]
     if not (op.moves or node.op in _COMPUTED) or node.outputs[0].dtype not in _DTYPES:
@@ -87,15 +87,15 @@ def track(trace: Trace, node: Node, operands: Sequence[Tensor], wanted: bool) ->
     if not wanted and any(x.constant is None and x.elements is None for x in operands):
         return None
     if op.moves:
-        result = _move(trace, node, operands)
+        result = _move(context, node, operands)
     else:
-        result = _compute(trace.facts, node, [trace.elements(x) for x in operands])
+        result = _compute(context.facts, node, [context.elements(x) for x in operands])
     if result is None or np.size(result) > MOST_ELEMENTS_TRACKED:
         return None
-    return trace.tracked(result, node.outputs[0].dtype)
+    return context.tracked(result, node.outputs[0].dtype)
 
 
-def _move(trace: Trace, node: Node, operands: Sequence[Tensor]) -> Any:
+def _move(context: Context, node: Node, operands: Sequence[Tensor]) -> Any:
     op = ir.OPS[node.op]
     assert op.moves and op.evaluate
     moved = range(len(operands))[op.moves]
@@ -104,7 +104,7 @@ def _move(trace: Trace, node: Node, operands: Sequence[Tensor]) -> Any:
         return None
     if node.op in ("broadcast_to", "tile", "pad") and np.max(steering, initial=0) > 8:  # type: ignore[arg-type]
         return None
-    return op.evaluate(*(trace.elements(operands[i]) for i in moved), *steering, **node.attrs)
+    return op.evaluate(*(context.elements(operands[i]) for i in moved), *steering, **node.attrs)
 
 
 def _compute(facts: Facts, node: Node, operands: list[ir.Array]) -> Any:

@@ -75,7 +75,7 @@ class Report:
     site: Site = None
 
 
-class Trace:
+class Context:
     def __init__(self, plan: Plan, seed: Callable[[], Any]) -> None:
         self.plan = plan
         self.facts = Facts()

@@ -91,7 +91,7 @@ RULES: dict[str, Rule] = {}
 
 
 def rule(*ops: str) -> Callable[[Rule], Rule]:
-    """Register how a core op is traced: (trace, *operands, **attributes) -> Tensor or several."""
+    """Register how a core op is traced: (context, *operands, **attributes) -> Tensor or several."""
 
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(ops, function))

@@ -7,7 +7,7 @@ import numpy as np
 
 from jax_kernels.runtime.calling.packing import poison_of
 from jax_kernels.runtime.sizes.elements import size_values, track
-from jax_kernels.runtime.staging.context import NeedsExact, NeedsHost, Plan, Trace
+from jax_kernels.runtime.staging.context import Context, NeedsExact, NeedsHost, Plan
 from jax_kernels.runtime.staging.tensor import RULES, Tensor, reads_rows
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
@@ -18,7 +18,7 @@ from sparsejit.converter.ir.builder import FOLD_GROWTH
 _FRESH_PADDING = ("sparse_", "gather", "embedding_bag", "nonzero", "unique")
 
 
-class Tracer(Trace):
+class Walker(Context):
     """`stored` has the tensors for those constants and weights that are arguments."""
 
     def __init__(

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jax_kernels.runtime.sizes.polynomials import Extent, Size
-from jax_kernels.runtime.staging.context import Trace
+from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.tensor import Tensor, replaced, resized, resized_axis
 
 
@@ -17,43 +17,43 @@ def with_rank(x: Tensor, rank: int) -> Tensor:
     return Tensor(x.dtype, extra + x.dims, x.data.reshape(extra + x.capacities)) if extra else x
 
 
-def broadcast_lengths(trace: Trace, a: Extent, b: Extent) -> Extent:
+def broadcast_lengths(context: Context, a: Extent, b: Extent) -> Extent:
     """Two unknown lengths are taken to be equal, until a request shows that one can be 1."""
-    facts = trace.facts
+    facts = context.facts
     if a == 1 or b == 1 or facts.same(a, b):
         return b if a == 1 else a
-    what, site = "shapes cannot be broadcast together", trace.site()
+    what, site = "shapes cannot be broadcast together", context.site()
     equal, either_is_one = facts.equal(a, b), facts.maximum(facts.equal(a, 1), facts.equal(b, 1))
-    if equal != 0 and not trace.plan.broadcasts(site):
-        trace.expect_no_broadcast(site, facts.minimum(1 - equal, either_is_one))
-        return trace.unify(a, b, what)
-    trace.require(facts.maximum(equal, either_is_one), f"{what}: sizes {{0}} and {{1}}", a, b)
+    if equal != 0 and not context.plan.broadcasts(site):
+        context.expect_no_broadcast(site, facts.minimum(1 - equal, either_is_one))
+        return context.unify(a, b, what)
+    context.require(facts.maximum(equal, either_is_one), f"{what}: sizes {{0}} and {{1}}", a, b)
     if not isinstance(a, Size) or not isinstance(b, Size):
         return b if isinstance(a, Size) else a
     return facts.select(facts.equal(a, 1), b, a)
 
 
-def stretch(trace: Trace, x: Tensor, axis: int, length: Extent, capacity: int) -> Tensor:
+def stretch(context: Context, x: Tensor, axis: int, length: Extent, capacity: int) -> Tensor:
     """x with one axis brought to `length`. A static 1 is left for XLA to broadcast."""
     if x.dims[axis] == 1:
         return x
     data = resized_axis(x.data, axis, capacity)
-    if not trace.facts.same(x.dims[axis], length) and x.capacities[axis]:
+    if not context.facts.same(x.dims[axis], length) and x.capacities[axis]:
         first = lax.slice_in_dim(x.data, 0, 1, axis=axis)
-        data = jnp.where(trace.facts.value(x.dims[axis]) == 1, first, data)
+        data = jnp.where(context.facts.value(x.dims[axis]) == 1, first, data)
     return Tensor(x.dtype, replaced(x.dims, axis, length), data)
 
 
 def align(
-    trace: Trace, tensors: list[Tensor], axes: Sequence[tuple[int, int]]
+    context: Context, tensors: list[Tensor], axes: Sequence[tuple[int, int]]
 ) -> tuple[Extent, int]:
     """Broadcast these (tensor, axis) pairs together, in place. Gives their length and capacity."""
     length: Extent = 1
     for i, axis in axes:
-        length = broadcast_lengths(trace, length, tensors[i].dims[axis])
-    length = trace.facts.resolve(length)
+        length = broadcast_lengths(context, length, tensors[i].dims[axis])
+    length = context.facts.resolve(length)
     sharing = [
-        tensors[i].capacities[a] for i, a in axes if trace.facts.same(tensors[i].dims[a], length)
+        tensors[i].capacities[a] for i, a in axes if context.facts.same(tensors[i].dims[a], length)
     ]
     if not isinstance(length, Size):
         capacity = length
@@ -61,19 +61,19 @@ def align(
         capacity = min(sharing, default=max(tensors[i].capacities[a] for i, a in axes))
     for i, axis in axes:
         if tensors[i].dims[axis] != length or tensors[i].capacities[axis] != capacity:
-            tensors[i] = stretch(trace, tensors[i], axis, length, capacity)
+            tensors[i] = stretch(context, tensors[i], axis, length, capacity)
     return length, capacity
 
 
-def broadcast(trace: Trace, *operands: Tensor) -> tuple[list[Any], list[Extent]]:
+def broadcast(context: Context, *operands: Tensor) -> tuple[list[Any], list[Extent]]:
     """Data of equal capacities, or scalars, and the lengths of the result."""
     rank = max(x.rank for x in operands)
     tensors = [with_rank(x, rank) if x.rank else x for x in operands]
     shaped = [i for i, x in enumerate(tensors) if x.rank]
-    axes = [align(trace, tensors, [(i, axis) for i in shaped]) for axis in range(rank)]
+    axes = [align(context, tensors, [(i, axis) for i in shaped]) for axis in range(rank)]
     capacities = tuple(capacity for _, capacity in axes)
     if all(x.capacities != capacities for x in tensors):
-        trace.afford(capacities, operands[-1].dtype)
+        context.afford(capacities, operands[-1].dtype)
     data = [
         lax.broadcast_in_dim(x.data, capacities, range(rank))
         if x.rank and x.capacities != capacities
@@ -83,10 +83,10 @@ def broadcast(trace: Trace, *operands: Tensor) -> tuple[list[Any], list[Extent]]
     return data, [length for length, _ in axes]
 
 
-def entries(trace: Trace, what: str, *tensors: Tensor) -> tuple[Extent, list[Any]]:
+def entries(context: Context, what: str, *tensors: Tensor) -> tuple[Extent, list[Any]]:
     """The one length of tensors that hold a row per entry, and their data at one capacity."""
     length = tensors[0].dims[0]
     for x in tensors[1:]:
-        length = trace.unify(length, x.dims[0], what)
+        length = context.unify(length, x.dims[0], what)
     capacity = min(x.capacities[0] for x in tensors) if isinstance(length, Size) else length
     return length, [resized(x.data, (capacity, *x.capacities[1:])) for x in tensors]

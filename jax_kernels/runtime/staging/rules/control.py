@@ -12,64 +12,64 @@ from jax import lax
 from jax_kernels.runtime.sizes.polynomials import Extent, Size
 from jax_kernels.runtime.staging.context import NeedsHost, Report, Site
 from jax_kernels.runtime.staging.tensor import Tensor, resized, rule
-from jax_kernels.runtime.staging.walker import Tracer
+from jax_kernels.runtime.staging.walker import Walker
 from sparsejit.converter import ir, limits
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.ir import Graph
 
 
 @rule("check")
-def check(trace: Tracer, ok: Tensor, *details: Tensor, message: str) -> None:
+def check(context: Walker, ok: Tensor, *details: Tensor, message: str) -> None:
     if ok.constant is not None and ok.constant.all():
         return
     shown = [
         resized(x.data, ok.capacities) if x.rank == ok.rank else resized(jnp.ravel(x.data), [1])[0]
         for x in details
     ]
-    trace.require_all(ok, message, *shown)
+    context.require_all(ok, message, *shown)
 
 
 @rule("if")
 def branch(
-    trace: Tracer, predicate: Tensor, *operands: Tensor, on_true: Graph, on_false: Graph
+    context: Walker, predicate: Tensor, *operands: Tensor, on_true: Graph, on_false: Graph
 ) -> list[Tensor]:
     """Both arms run, and the results are selected. The arm not taken reports nothing."""
-    condition = trace.scalar(predicate)
+    condition = context.scalar(predicate)
     if not isinstance(condition, Size):
-        return trace.run(on_true if condition else on_false, operands)
-    taken = trace.facts.value(condition) != 0
-    arms = [_arm(trace, on_true, operands, taken), _arm(trace, on_false, operands, ~taken)]
+        return context.run(on_true if condition else on_false, operands)
+    taken = context.facts.value(condition) != 0
+    arms = [_arm(context, on_true, operands, taken), _arm(context, on_false, operands, ~taken)]
     left, right = (
         (arms[1] if arms[0] is None else arms[0]),
         (arms[0] if arms[1] is None else arms[1]),
     )
     if left is None or right is None:
         raise NeedsHost
-    return [_select(trace, condition, a, b) for a, b in zip(left, right, strict=True)]
+    return [_select(context, condition, a, b) for a, b in zip(left, right, strict=True)]
 
 
 def _arm(
-    trace: Tracer, graph: Graph, operands: Sequence[Tensor], taken: Any
+    context: Walker, graph: Graph, operands: Sequence[Tensor], taken: Any
 ) -> list[Tensor] | None:
-    with trace.scope(active=taken if trace.active is None else trace.active & taken):
+    with context.scope(active=taken if context.active is None else context.active & taken):
         try:
-            return trace.run(graph, operands)
+            return context.run(graph, operands)
         except InputError as error:
-            trace.fail(error)
+            context.fail(error)
             return None
 
 
-def _select(trace: Tracer, condition: Size, a: Tensor, b: Tensor) -> Tensor:
+def _select(context: Walker, condition: Size, a: Tensor, b: Tensor) -> Tensor:
     if a.rank != b.rank:
-        trace.exact(condition)
-    facts = trace.facts
+        context.exact(condition)
+    facts = context.facts
     if a.dims == b.dims and all(x.elements is not None or _is_size(x) for x in (a, b)):
         choose = np.frompyfunc(lambda x, y: facts.select(condition, x, y), 2, 1)
-        return trace.tracked(choose(trace.elements(a), trace.elements(b)), a.dtype)
+        return context.tracked(choose(context.elements(a), context.elements(b)), a.dtype)
     dims = [facts.select(condition, x, y) for x, y in zip(a.dims, b.dims, strict=True)]
     capacities = list(map(max, a.capacities, b.capacities))
     taken = facts.value(condition) != 0
-    return trace.tensor(lax.select(taken, *(resized(x.data, capacities) for x in (a, b))), dims)
+    return context.tensor(lax.select(taken, *(resized(x.data, capacities) for x in (a, b))), dims)
 
 
 def _is_size(x: Tensor) -> bool:
@@ -90,12 +90,12 @@ class _Loop:
     """A loop's state is (data, changing lengths, turn, whether to go on, words of its reports)."""
 
     def __init__(
-        self, trace: Tracer, operands: Sequence[Tensor], condition: Graph, body: Graph
+        self, context: Walker, operands: Sequence[Tensor], condition: Graph, body: Graph
     ) -> None:
-        self.trace, self.condition, self.body = trace, condition, body
+        self.context, self.condition, self.body = context, condition, body
         self.initial, self.fixed = operands[: len(body.outputs)], operands[len(body.outputs) :]
         self.axes = [
-            [_Axis(*pair, trace.site()) for pair in zip(x.dims, x.capacities, strict=True)]
+            [_Axis(*pair, context.site()) for pair in zip(x.dims, x.capacities, strict=True)]
             for x in self.initial
         ]
         self.reports: list[Report] = []
@@ -107,18 +107,20 @@ class _Loop:
             data.append(resized(x.data, [axis.capacity for axis in axes]))
             for axis, dim in zip(axes, x.dims, strict=True):
                 if axis.guessed:
-                    self.trace.guard_capacity(axis.site, dim, axis.capacity)
+                    self.context.guard_capacity(axis.site, dim, axis.capacity)
                 if axis.length is None:
-                    lengths.append(self.trace.facts.value(dim))
+                    lengths.append(self.context.facts.value(dim))
         return data, lengths
 
     def unpack(self, data: Sequence[Any], lengths: Sequence[Any]) -> list[Tensor]:
         rest = iter(lengths)
         return [
-            self.trace.tensor(
+            self.context.tensor(
                 x,
                 [
-                    self.trace.unknown(next(rest), 0, a.capacity) if a.length is None else a.length
+                    self.context.unknown(next(rest), 0, a.capacity)
+                    if a.length is None
+                    else a.length
                     for a in axes
                 ],
             )
@@ -126,24 +128,24 @@ class _Loop:
         ]
 
     def goes_on(self, state: Sequence[Tensor]) -> Any:
-        (result,) = self.trace.run(self.condition, [*state, *self.fixed])
-        return self.trace.facts.value(self.trace.scalar(result)) != 0
+        (result,) = self.context.run(self.condition, [*state, *self.fixed])
+        return self.context.facts.value(self.context.scalar(result)) != 0
 
     def turn(self, data: list[Any], lengths: list[Any], number: Any) -> tuple[Any, ...]:
-        trace, seed = self.trace, self.trace.seed
-        with trace.scope(
+        context, seed = self.context, self.context.seed
+        with context.scope(
             active=None, reports=[], seed=lambda: seed() * 6364136223846793005 + number + 1
         ):
             state = self.unpack(data, lengths)
             try:
-                state = trace.run(self.body, [*state, *self.fixed])
+                state = context.run(self.body, [*state, *self.fixed])
                 go_on = self.goes_on(state)
             except InputError as error:
-                trace.fail(error)
+                context.fail(error)
                 go_on = np.False_
             self.settled = self._widen(state)
             packed = self.pack(state)
-            self.reports = trace.reports
+            self.reports = context.reports
             for report in self.reports:
                 go_on &= report.words[0] == 0
             return *packed, number + 1, go_on, [report.words for report in self.reports]
@@ -155,25 +157,25 @@ class _Loop:
             if x.rank != len(axes):
                 raise NeedsHost
             for axis, dim, capacity in zip(axes, x.dims, x.capacities, strict=True):
-                if axis.length is not None and not self.trace.facts.same(axis.length, dim):
+                if axis.length is not None and not self.context.facts.same(axis.length, dim):
                     axis.length, axis.capacity = None, max(axis.capacity, capacity, 1)
                 elif axis.length is None and capacity > axis.capacity and not axis.guessed:
-                    guess = self.trace.plan.capacity(axis.site, None, False)
+                    guess = self.context.plan.capacity(axis.site, None, False)
                     axis.capacity, axis.guessed = max(guess, capacity), True
-            self.trace.afford([axis.capacity for axis in axes], x.dtype)
+            self.context.afford([axis.capacity for axis in axes], x.dtype)
         return before == self.axes
 
 
 @rule("while")
-def loop(trace: Tracer, *operands: Tensor, condition: Graph, body: Graph) -> list[Tensor]:
-    runner = _Loop(trace, operands, condition, body)
+def loop(context: Walker, *operands: Tensor, condition: Graph, body: Graph) -> list[Tensor]:
+    runner = _Loop(context, operands, condition, body)
     # After any failed report the state may be junk, and junk could loop for ever.
-    with trace.scope():
+    with context.scope():
         go_on = runner.goes_on(runner.initial)
-    for healthy in (trace.active, *(report.words[0] == 0 for report in trace.reports)):
+    for healthy in (context.active, *(report.words[0] == 0 for report in context.reports)):
         go_on = go_on if healthy is None else go_on & healthy
     while not runner.settled:
-        with trace.scope(reports=[]):
+        with context.scope(reports=[]):
             start = (*runner.pack(runner.initial), np.int64(0))
         shapes = jax.eval_shape(lambda *state: runner.turn(*state), *start)
     silent = [jnp.zeros(words.shape, words.dtype) for words in shapes[-1]]
@@ -184,6 +186,6 @@ def loop(trace: Tracer, *operands: Tensor, condition: Graph, body: Graph) -> lis
         (*start, go_on, silent),
     )
     pairs = zip(runner.reports, words, strict=True)
-    trace.reports += [dataclasses.replace(report, words=found) for report, found in pairs]
-    trace.require_all(trace.tensor(~unfinished, []), limits.endless_loop_message(limit))
+    context.reports += [dataclasses.replace(report, words=found) for report, found in pairs]
+    context.require_all(context.tensor(~unfinished, []), limits.endless_loop_message(limit))
     return runner.unpack(data, lengths)

@@ -15,7 +15,7 @@ from jax.experimental import checkify
 from jax_kernels.ops import calling
 from jax_kernels.runtime.custom_ops.definition import BoundName, CustomOp, Operand
 from jax_kernels.runtime.sizes.polynomials import Extent, Size, hint_of
-from jax_kernels.runtime.staging.context import Trace
+from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.tensor import Tensor, resized, rule
 from sparsejit.converter import ir
 from sparsejit.converter.custom import Storage, array_dims, grouped
@@ -33,7 +33,7 @@ class _Size:
 
 @rule("custom")
 def custom(
-    trace: Trace,
+    context: Context,
     *operands: Tensor,
     name: str,
     attrs: tuple[tuple[str, Any], ...],
@@ -41,24 +41,24 @@ def custom(
     **_: Any,
 ) -> list[Tensor]:
     if not isinstance(name, BoundName):
-        raise ModelError(f"{trace.node.source}: the op '{name}' is not registered")
+        raise ModelError(f"{context.node.source}: the op '{name}' is not registered")
     op, parts = name.op, grouped(name.op.inputs, operands)
-    sizes = {key: _input_sizes(trace, op, key, parts[key]) for key in parts}
+    sizes = {key: _input_sizes(context, op, key, parts[key]) for key in parts}
     all_sizes = [size for each in sizes.values() for size in each]
-    _settle(trace, all_sizes)
-    given = {key: _operand(trace, op.inputs[key], parts[key], sizes[key]) for key in parts}
-    site = trace.site()
-    capacity = trace.plan.capacity(site, None, True) if op.wants_capacity(dict(attrs)) else None
+    _settle(context, all_sizes)
+    given = {key: _operand(context, op.inputs[key], parts[key], sizes[key]) for key in parts}
+    site = context.site()
+    capacity = context.plan.capacity(site, None, True) if op.wants_capacity(dict(attrs)) else None
     error, returned = op(given, dict(attrs), capacity)
 
     # A size that is handed back as it came keeps its identity.
-    known = {id(trace.count(s.length)): s.length for s in all_sizes if isinstance(s.length, Size)}
-    outputs = {key: _with_extents(trace, x, known) for key, x in returned.items()}
+    known = {id(context.count(s.length)): s.length for s in all_sizes if isinstance(s.length, Size)}
+    outputs = {key: _with_extents(context, x, known) for key, x in returned.items()}
     if capacity is not None:  # first, since kernels report an overflow as an error too
         counts: list[Extent] = [0, *(x.count for x in outputs.values() if x.count is not None)]
-        trace.guard_capacity(site, functools.reduce(trace.facts.maximum, counts), capacity)
-    _report(trace, error)
-    tensors = [x for key in op.outputs for x in _tensors(trace, op, key, outputs[key])]
+        context.guard_capacity(site, functools.reduce(context.facts.maximum, counts), capacity)
+    _report(context, error)
+    tensors = [x for key in op.outputs for x in _tensors(context, op, key, outputs[key])]
     for x, type in zip(tensors, results, strict=True):
         shape = [None if isinstance(dim, Size) else dim for dim in x.dims]
         if x.dtype != type.dtype or not ir.fits(shape, type.shape):
@@ -67,34 +67,36 @@ def custom(
     return tensors
 
 
-def _input_sizes(trace: Trace, op: CustomOp, name: str, parts: Sequence[Tensor]) -> list[_Size]:
+def _input_sizes(context: Context, op: CustomOp, name: str, parts: Sequence[Tensor]) -> list[_Size]:
     """The number of entries, then the shape, once the arrays are found to agree with them."""
     storage = op.inputs[name]
     if storage is Storage.DENSE:
         sizes = [_Size(0), *map(_Size, parts[0].dims, parts[0].capacities)]
     else:
         *arrays, shape = parts
-        count, dims = arrays[-1].dims[0], trace.sizes(shape)
+        count, dims = arrays[-1].dims[0], context.sizes(shape)
         layout = zip(storage.value, arrays, array_dims(storage, count, dims), strict=False)
         for label, x, expected in layout:
-            trace.unify_dims(x.dims, expected, f"the {label} of input '{name}'")
+            context.unify_dims(x.dims, expected, f"the {label} of input '{name}'")
         sizes = [_Size(count, arrays[-1].capacities[0]), *map(_Size, dims)]
     for size, may_pad in zip(sizes, op.pads(name, len(sizes) - 1), strict=True):
         size.may_pad = may_pad
     if storage is not Storage.DENSE:
         for axis, size in enumerate(sizes[1:]):
             if size.may_pad:
-                size.capacity = trace.capacity(trace.facts.resolve(size.length), leading=not axis)
+                size.capacity = context.capacity(
+                    context.facts.resolve(size.length), leading=not axis
+                )
     return sizes
 
 
-def _settle(trace: Trace, sizes: Sequence[_Size]) -> None:
+def _settle(context: Context, sizes: Sequence[_Size]) -> None:
     """Make each size exact, or give it the capacity of all that may be meant to equal it."""
     # All at once: that takes one more trace, and not one for each.
-    trace.exact(sum(size.length for size in sizes if not size.may_pad))
+    context.exact(sum(size.length for size in sizes if not size.may_pad))
     room: dict[Extent, int] = {}
     for size in sizes:
-        size.length = (trace.facts.resolve if size.may_pad else trace.exact)(size.length)
+        size.length = (context.facts.resolve if size.may_pad else context.exact)(size.length)
         if isinstance(size.length, Size):
             room[_kin(size.length)] = max(room.get(_kin(size.length), 1), size.capacity)
     for size in sizes:
@@ -108,7 +110,7 @@ def _kin(length: Size) -> Extent:
 
 
 def _operand(
-    trace: Trace, storage: Storage, parts: Sequence[Tensor], sizes: Sequence[_Size]
+    context: Context, storage: Storage, parts: Sequence[Tensor], sizes: Sequence[_Size]
 ) -> Operand:
     """Padding is zeros, and a padded row of a CSR matrix is empty."""
     count, *dims = (size.length for size in sizes)
@@ -116,32 +118,32 @@ def _operand(
     layout = zip(array_dims(storage, count, dims), array_dims(storage, room, shape), strict=True)
     arrays = []
     for label, x, (lengths, capacities) in zip(storage.value, parts, layout, strict=False):
-        trace.afford(capacities, x.dtype)
-        fill = trace.count(count) if label == "indptr" else 0
-        arrays.append(trace.masked(Tensor(x.dtype, lengths, resized(x.data, capacities)), fill))
+        context.afford(capacities, x.dtype)
+        fill = context.count(count) if label == "indptr" else 0
+        arrays.append(context.masked(Tensor(x.dtype, lengths, resized(x.data, capacities)), fill))
     count = dims[0] if storage is Storage.DENSE and dims else count
     return Operand(
-        arrays, tuple(shape), trace.facts.value(count), tuple(map(trace.facts.value, dims))
+        arrays, tuple(shape), context.facts.value(count), tuple(map(context.facts.value, dims))
     )
 
 
-def _with_extents(trace: Trace, result: Operand, known: Mapping[int, Extent]) -> Operand:
+def _with_extents(context: Context, result: Operand, known: Mapping[int, Extent]) -> Operand:
     def extent(size: Any) -> Extent:
         if not calling.is_traced(size):
             return int(size)
         if id(size) in known:
             return known[id(size)]
-        return trace.unknown(lax.convert_element_type(size, np.int64), *ir.finite_range(ir.INT64))
+        return context.unknown(lax.convert_element_type(size, np.int64), *ir.finite_range(ir.INT64))
 
     count, true_shape = jax.tree.map(extent, (result.count, result.true_shape))
     return dataclasses.replace(result, count=count, true_shape=true_shape)
 
 
-def _tensors(trace: Trace, op: CustomOp, name: str, result: Operand) -> list[Tensor]:
+def _tensors(context: Context, op: CustomOp, name: str, result: Operand) -> list[Tensor]:
     def within(size: Extent, room: int, what: str) -> Extent:
-        facts = trace.facts
+        facts = context.facts
         fits = 1 - facts.maximum(facts.less(size, 0), facts.less(room, size))
-        trace.require(fits, f"{op} gives {{0}} for '{name}_{what}', not 0 to {room}", size)
+        context.require(fits, f"{op} gives {{0}} for '{name}_{what}', not 0 to {room}", size)
         facts.assume(size, 0, room)
         return size
 
@@ -151,11 +153,11 @@ def _tensors(trace: Trace, op: CustomOp, name: str, result: Operand) -> list[Ten
     count = room if result.count is None else within(result.count, room, "count")
     if storage is Storage.DENSE and result.count is not None:
         dims[0] = count
-    arrays = list(map(trace.tensor, result.arrays, array_dims(storage, count, dims)))
-    return arrays if storage is Storage.DENSE else [*arrays, trace.tracked(dims, ir.INT64)]
+    arrays = list(map(context.tensor, result.arrays, array_dims(storage, count, dims)))
+    return arrays if storage is Storage.DENSE else [*arrays, context.tracked(dims, ir.INT64)]
 
 
-def _report(trace: Trace, error: checkify.Error) -> None:
+def _report(context: Context, error: checkify.Error) -> None:
     """Ship a checkify error to the host as a report's words, and read its message there."""
     failed = jax.tree.leaves(error.tree_flatten()[0][0])
     if not failed:
@@ -171,7 +173,7 @@ def _report(trace: Trace, error: checkify.Error) -> None:
         return message.removesuffix(" (`check` failed)")
 
     words = [_as_words(x) for x in (functools.reduce(jnp.logical_or, failed), *leaves)]
-    trace.status(jnp.concatenate(words), describe)
+    context.status(jnp.concatenate(words), describe)
 
 
 def _as_words(x: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jax_kernels.runtime.sizes.polynomials import total
-from jax_kernels.runtime.staging.context import Trace
+from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.rules.broadcasting import broadcast
 from jax_kernels.runtime.staging.tensor import Tensor, resized, rule
 from sparsejit.converter import ir
@@ -77,17 +77,17 @@ _DOMAINS: dict[str, tuple[Callable[[Any], Any], str]] = {
 }
 
 
-def _elementwise(name: str, trace: Trace, *operands: Tensor) -> Tensor:
-    data, dims = broadcast(trace, *operands)
+def _elementwise(name: str, context: Context, *operands: Tensor) -> Tensor:
+    data, dims = broadcast(context, *operands)
     function = _FUNCTIONS[name]
     if name == "divide" and ir.is_float(operands[1].dtype):
         function = _exact_division
-    result = trace.tensor(function(*data), dims)
+    result = context.tensor(function(*data), dims)
     if name in _DOMAINS and ir.is_integer(operands[1].dtype):
         holds, message = _DOMAINS[name]
         if operands[1].constant is None or not holds(operands[1].constant).all():
             ok = jnp.broadcast_to(holds(data[1]), jnp.broadcast_shapes(*(x.shape for x in data)))
-            trace.require_all(trace.tensor(ok, dims), message)
+            context.require_all(context.tensor(ok, dims), message)
     return result
 
 
@@ -105,7 +105,7 @@ for _name in _FUNCTIONS:
 
 
 @rule("cast")
-def cast(trace: Trace, x: Tensor, *, dtype: np.dtype) -> Tensor:
+def cast(context: Context, x: Tensor, *, dtype: np.dtype) -> Tensor:
     data = x.data
     if ir.is_float(x.dtype) and ir.is_integer(dtype):
         via = ir.float_to_integer_via(dtype)
@@ -117,13 +117,13 @@ def cast(trace: Trace, x: Tensor, *, dtype: np.dtype) -> Tensor:
 
 
 @rule("bitcast")
-def bitcast(trace: Trace, x: Tensor, *, dtype: np.dtype) -> Tensor:
+def bitcast(context: Context, x: Tensor, *, dtype: np.dtype) -> Tensor:
     data, dims = x.data, x.dims
     if dtype.itemsize > x.dtype.itemsize:
         if not x.rank:
             raise InputError(f"a scalar does not make one {dtype}")
         pieces = dtype.itemsize // x.dtype.itemsize
-        trace.unify(total(dims[-1:]), pieces, f"the last axis must make one {dtype}")
+        context.unify(total(dims[-1:]), pieces, f"the last axis must make one {dtype}")
         data, dims = resized(data, (*x.capacities[:-1], pieces)), dims[:-1]
     data = lax.bitcast_convert_type(data, dtype)
-    return trace.tensor(data, (*dims, *data.shape[len(dims) :]))
+    return context.tensor(data, (*dims, *data.shape[len(dims) :]))

@@ -10,7 +10,7 @@ from jax import lax
 
 from jax_kernels import padded
 from jax_kernels.runtime.sizes.polynomials import Extent, Size, total
-from jax_kernels.runtime.staging.context import Trace
+from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.rules.broadcasting import entries
 from jax_kernels.runtime.staging.rules.reshape import reshaped
 from jax_kernels.runtime.staging.tensor import (
@@ -34,7 +34,7 @@ def index_data(x: Tensor) -> Any:
 
 
 def _resolve(
-    trace: Trace, indices: Tensor, length: Extent, out_of_range: str, applies: Extent = 1
+    context: Context, indices: Tensor, length: Extent, out_of_range: str, applies: Extent = 1
 ) -> tuple[Any, Any]:
     """Non-negative indices, checked where `applies`, and for "zero" which of them are in range."""
     if indices.constant is not None and not isinstance(length, Size):
@@ -42,23 +42,25 @@ def _resolve(
         known = np.where(known < 0, known + length, known) if out_of_range == "wrap" else known
         if ((known >= 0) & (known < length)).all():
             return known, None
-    given, limit = lax.convert_element_type(indices.data, np.int64), trace.facts.value(length)
+    given, limit = lax.convert_element_type(indices.data, np.int64), context.facts.value(length)
     data = jnp.where(given < 0, given + limit, given) if out_of_range == "wrap" else given
     inside = (data >= 0) & (data < limit)
     if out_of_range == "zero":
         return data, inside
-    ok = inside if applies == 1 else inside | (trace.facts.value(applies) == 0)
-    trace.require_all(Tensor(ir.BOOL, indices.dims, ok), _OUT_OF_RANGE, given, limit)
+    ok = inside if applies == 1 else inside | (context.facts.value(applies) == 0)
+    context.require_all(Tensor(ir.BOOL, indices.dims, ok), _OUT_OF_RANGE, given, limit)
     return data, None
 
 
-def _pair_batches(trace: Trace, x: Tensor, indices: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def _pair_batches(
+    context: Context, x: Tensor, indices: Tensor, count: int
+) -> tuple[Tensor, Tensor]:
     if count > min(x.rank, indices.rank):
         raise InputError(f"cannot index shape {x} with shape {indices}")
     if not count:
         return x, indices
-    batch = trace.unify_dims(x.dims[:count], indices.dims[:count], "the batch axes")
-    x, indices = (trace.tensor(t.data, (*batch, *t.dims[count:])) for t in (x, indices))
+    batch = context.unify_dims(x.dims[:count], indices.dims[:count], "the batch axes")
+    x, indices = (context.tensor(t.data, (*batch, *t.dims[count:])) for t in (x, indices))
     capacities = tuple(map(min, x.capacities[:count], indices.capacities))
     x, indices = (
         Tensor(t.dtype, t.dims, resized(t.data, capacities + t.capacities[count:]))
@@ -69,32 +71,32 @@ def _pair_batches(trace: Trace, x: Tensor, indices: Tensor, count: int) -> tuple
 
 @rule("gather")
 def gather(
-    trace: Trace, x: Tensor, indices: Tensor, *, axis: int, batch_dims: int, out_of_range: str
+    context: Context, x: Tensor, indices: Tensor, *, axis: int, batch_dims: int, out_of_range: str
 ) -> Tensor:
     axis = axis_in(x, axis)
     if batch_dims > axis:
         raise InputError(f"batch_dims {batch_dims} is past axis {axis}")
-    x, indices = _pair_batches(trace, x, indices, batch_dims)
+    x, indices = _pair_batches(context, x, indices, batch_dims)
     dims = (*x.dims[:axis], *indices.dims[batch_dims:], *x.dims[axis + 1 :])
     shape = (*x.capacities[:axis], *indices.capacities[batch_dims:], *x.capacities[axis + 1 :])
-    trace.afford(shape, x.dtype)
+    context.afford(shape, x.dtype)
     others = total(x.dims[:axis] + x.dims[axis + 1 :])
-    applies = 1 if out_of_range == "wrap" else trace.facts.less(0, others)
+    applies = 1 if out_of_range == "wrap" else context.facts.less(0, others)
     rows_of_table = axis == 0 and applies == 1 and indices.rank and not any(indices.padded_axes)
     if rows_of_table and indices.constant is None and x.row_shards is None:
         data, status = padded.gather_nd(
             x.data,
             lax.reshape(index_data(indices), (math.prod(indices.capacities), 1)),
-            trace.count(total(indices.dims)),
-            limits=[trace.count(x.dims[0])],
+            context.count(total(indices.dims)),
+            limits=[context.count(x.dims[0])],
             out_of_range=out_of_range,
         )
         if out_of_range != "zero":
-            trace.status(status)
-        return trace.tensor(lax.reshape(data, shape), dims)
-    safe, inside = _resolve(trace, indices, x.dims[axis], out_of_range, applies)
+            context.status(status)
+        return context.tensor(lax.reshape(data, shape), dims)
+    safe, inside = _resolve(context, indices, x.dims[axis], out_of_range, applies)
     if 0 in x.capacities or 0 in shape:
-        return trace.tensor(lax.full(shape, 0, x.dtype), dims)
+        return context.tensor(lax.full(shape, 0, x.dtype), dims)
     if x.row_shards is not None and axis == 0:
         data = x.row_shards.gather(x.data, safe)
     else:
@@ -102,7 +104,7 @@ def gather(
     if inside is not None:
         placed = (*range(batch_dims), *range(axis, axis + indices.rank - batch_dims))
         data = lax.select(lax.broadcast_in_dim(inside, shape, placed), data, jnp.zeros_like(data))
-    return trace.tensor(data, dims)
+    return context.tensor(data, dims)
 
 
 def _take(data: Any, indices: Any, axis: int, batch_dims: int) -> Any:
@@ -115,11 +117,11 @@ def _take(data: Any, indices: Any, axis: int, batch_dims: int) -> Any:
     return lax.dynamic_index_in_dim(data, indices, axis, keepdims=False)
 
 
-def _coordinates(trace: Trace, x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
+def _coordinates(context: Context, x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     """`indices` as a matrix with a row per lookup, its batch coordinates made explicit."""
     if indices.rank <= batch_dims:
         raise InputError(f"indices of shape {indices} have no axis of coordinates")
-    depth = batch_dims + trace.exact(indices.dims[-1])
+    depth = batch_dims + context.exact(indices.dims[-1])
     if depth > x.rank:
         raise InputError(f"cannot index shape {x} with shape {indices}")
     data = index_data(indices)
@@ -127,46 +129,46 @@ def _coordinates(trace: Trace, x: Tensor, indices: Tensor, batch_dims: int = 0) 
         batch = [positions((*data.shape[:-1], 1), axis) for axis in range(batch_dims)]
         data = lax.concatenate([*batch, lax.convert_element_type(data, np.int64)], indices.rank - 1)
     explicit = Tensor(np.dtype(data.dtype), (*indices.dims[:-1], depth), data)
-    return reshaped(trace, explicit, [total(indices.dims[:-1]), depth])
+    return reshaped(context, explicit, [total(indices.dims[:-1]), depth])
 
 
 @rule("gather_nd")
 def gather_nd(
-    trace: Trace, x: Tensor, indices: Tensor, *, batch_dims: int, out_of_range: str
+    context: Context, x: Tensor, indices: Tensor, *, batch_dims: int, out_of_range: str
 ) -> Tensor:
-    x, indices = _pair_batches(trace, x, indices, batch_dims)
-    rows = _coordinates(trace, x, indices, batch_dims)
+    x, indices = _pair_batches(context, x, indices, batch_dims)
+    rows = _coordinates(context, x, indices, batch_dims)
     count, depth = rows.dims[0], rows.capacities[1]
-    trace.afford((rows.capacities[0], *x.capacities[depth:]), x.dtype)
+    context.afford((rows.capacities[0], *x.capacities[depth:]), x.dtype)
     if x.row_shards is not None and depth:
-        return _gather_nd_sharded(trace, x, indices, rows, out_of_range)
+        return _gather_nd_sharded(context, x, indices, rows, out_of_range)
     data, status = padded.gather_nd(
         x.data,
         rows.data,
-        trace.count(count),
-        limits=[trace.count(dim) for dim in x.dims[:depth]],
+        context.count(count),
+        limits=[context.count(dim) for dim in x.dims[:depth]],
         out_of_range=out_of_range,
     )
     if out_of_range != "zero":
-        trace.status(status)
-    found = trace.tensor(data, (count, *x.dims[depth:]))
-    return reshaped(trace, found, (*indices.dims[:-1], *x.dims[depth:]))
+        context.status(status)
+    found = context.tensor(data, (count, *x.dims[depth:]))
+    return reshaped(context, found, (*indices.dims[:-1], *x.dims[depth:]))
 
 
 def _gather_nd_sharded(
-    trace: Trace, x: Tensor, indices: Tensor, rows: Tensor, out_of_range: str
+    context: Context, x: Tensor, indices: Tensor, rows: Tensor, out_of_range: str
 ) -> Tensor:
     """Whole rows from the devices that hold them, then the rest of each index within its row."""
     first = Tensor(rows.dtype, rows.dims[:1], rows.data[:, 0])
-    found = gather(trace, x, first, axis=0, batch_dims=0, out_of_range=out_of_range)
+    found = gather(context, x, first, axis=0, batch_dims=0, out_of_range=out_of_range)
     rest = Tensor(rows.dtype, (rows.dims[0], rows.capacities[1] - 1), rows.data[:, 1:])
-    found = gather_nd(trace, found, rest, batch_dims=1, out_of_range=out_of_range)
-    return reshaped(trace, found, (*indices.dims[:-1], *found.dims[1:]))
+    found = gather_nd(context, found, rest, batch_dims=1, out_of_range=out_of_range)
+    return reshaped(context, found, (*indices.dims[:-1], *found.dims[1:]))
 
 
 @rule("gather_elements")
 def gather_elements(
-    trace: Trace, x: Tensor, indices: Tensor, *, axis: int, out_of_range: str
+    context: Context, x: Tensor, indices: Tensor, *, axis: int, out_of_range: str
 ) -> Tensor:
     axis = axis_in(x, axis)
     if x.rank != indices.rank:
@@ -174,20 +176,20 @@ def gather_elements(
     for other in set(range(x.rank)) - {axis}:
         have, want = x.dims[other], indices.dims[other]
         message = f"on axis {other}, indices of size {{0}} reach past size {{1}}"
-        trace.require(1 - trace.facts.less(have, want), message, want, have)
-    safe, inside = _resolve(trace, indices, x.dims[axis], out_of_range)
+        context.require(1 - context.facts.less(have, want), message, want, have)
+    safe, inside = _resolve(context, indices, x.dims[axis], out_of_range)
     if 0 in x.capacities or 0 in indices.capacities:
-        return trace.tensor(lax.full(indices.capacities, 0, x.dtype), indices.dims)
+        return context.tensor(lax.full(indices.capacities, 0, x.dtype), indices.dims)
     data = resized(x.data, replaced(indices.capacities, axis, x.capacities[axis]))
     data = jnp.take_along_axis(data, safe, axis, mode="clip")
     if inside is not None:
         data = lax.select(inside, data, jnp.zeros_like(data))
-    return trace.tensor(data, indices.dims)
+    return context.tensor(data, indices.dims)
 
 
 @rule("scatter_nd")
 def scatter_nd(
-    trace: Trace,
+    context: Context,
     base: Tensor,
     indices: Tensor,
     updates: Tensor,
@@ -195,12 +197,12 @@ def scatter_nd(
     reduction: str,
     out_of_range: str,
 ) -> Tensor:
-    rows = _coordinates(trace, base, indices)
+    rows = _coordinates(context, base, indices)
     depth, what = rows.capacities[1], "the updates must match the indices and the slices"
-    dims = trace.unify_dims((*indices.dims[:-1], *base.dims[depth:]), updates.dims, what)
+    dims = context.unify_dims((*indices.dims[:-1], *base.dims[depth:]), updates.dims, what)
     slices = dims[indices.rank - 1 :]
-    updates = reshaped(trace, trace.tensor(updates.data, dims), (rows.dims[0], *slices))
-    count, (coordinates, data) = entries(trace, what, rows, updates)
+    updates = reshaped(context, context.tensor(updates.data, dims), (rows.dims[0], *slices))
+    count, (coordinates, data) = entries(context, what, rows, updates)
     data = resized(data, (len(data), *base.capacities[depth:]))
     if (
         count == 1
@@ -211,37 +213,37 @@ def scatter_nd(
     ):
         # One item of a list, set on each turn of a loop: XLA does this in place.
         row = _resolve(
-            trace, Tensor(rows.dtype, (), coordinates[0, 0]), base.dims[0], out_of_range
+            context, Tensor(rows.dtype, (), coordinates[0, 0]), base.dims[0], out_of_range
         )[0]
-        return trace.tensor(lax.dynamic_update_slice_in_dim(base.data, data, row, 0), base.dims)
+        return context.tensor(lax.dynamic_update_slice_in_dim(base.data, data, row, 0), base.dims)
     data, status = padded.scatter_nd(
         base.data,
         coordinates,
         data,
-        trace.count(count),
-        limits=[trace.count(dim) for dim in base.dims[:depth]],
+        context.count(count),
+        limits=[context.count(dim) for dim in base.dims[:depth]],
         reduction=reduction,
         out_of_range=out_of_range,
     )
     if out_of_range != "skip":
-        trace.status(status)
-    return trace.tensor(data, base.dims)
+        context.status(status)
+    return context.tensor(data, base.dims)
 
 
-def counted(trace: Trace, data: Any, count: Any, dims: tuple[Extent, ...] = ()) -> Tensor:
+def counted(context: Context, data: Any, count: Any, dims: tuple[Extent, ...] = ()) -> Tensor:
     """The rows that a kernel found, which are as many as its capacity at most."""
-    length = trace.unknown(count, 0, len(data))
-    return trace.tensor(resized_axis(data, 0, trace.capacity(length)), (length, *dims))
+    length = context.unknown(count, 0, len(data))
+    return context.tensor(resized_axis(data, 0, context.capacity(length)), (length, *dims))
 
 
 @rule("nonzero")
-def nonzero(trace: Trace, mask: Tensor) -> Tensor:
+def nonzero(context: Context, mask: Tensor) -> Tensor:
     cells = math.prod(mask.capacities)
     if not cells:
         return Tensor(ir.INT64, (0, mask.rank), np.zeros((0, mask.rank), np.int64))
-    flat = lax.reshape(trace.masked(mask, False, range(1, mask.rank)), (cells,))
+    flat = lax.reshape(context.masked(mask, False, range(1, mask.rank)), (cells,))
     count = total((*mask.dims[:1], *mask.capacities[1:]))
-    found = counted(trace, *padded.true_positions(flat, trace.count(count)))
+    found = counted(context, *padded.true_positions(flat, context.count(count)))
     rest, columns = lax.expand_dims(found.data, [1]), []
     for capacity in mask.capacities[:0:-1]:
         columns.append(lax.rem(rest, np.int64(capacity)))
@@ -251,8 +253,8 @@ def nonzero(trace: Trace, mask: Tensor) -> Tensor:
 
 
 @rule("unique")
-def unique(trace: Trace, x: Tensor) -> tuple[Tensor, Tensor]:
+def unique(context: Context, x: Tensor) -> tuple[Tensor, Tensor]:
     if x.rank != 1:
         raise InputError(f"unique needs a vector, not shape {x}")
-    first, inverse, count = padded.unique(x.data, trace.count(x.dims[0]))
-    return counted(trace, first, count), Tensor(ir.INT64, x.dims, inverse)
+    first, inverse, count = padded.unique(x.data, context.count(x.dims[0]))
+    return counted(context, first, count), Tensor(ir.INT64, x.dims, inverse)

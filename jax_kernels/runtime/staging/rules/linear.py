@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from jax_kernels.runtime.sizes.polynomials import Extent, Size
-from jax_kernels.runtime.staging.context import Trace
+from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.rules.broadcasting import align, with_rank
 from jax_kernels.runtime.staging.rules.reductions import widened
 from jax_kernels.runtime.staging.tensor import Tensor, replaced, resized, resized_axis, rule
@@ -22,34 +22,36 @@ _FULL = lax.Precision.HIGHEST
 
 
 @rule("matmul")
-def matmul(trace: Trace, a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> Tensor:
+def matmul(
+    context: Context, a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool
+) -> Tensor:
     if min(a.rank, b.rank) < 2:
         raise InputError(f"cannot multiply shapes {a} and {b}")
     pair = [a, b]
     batch = list(a.dims[:-2] or b.dims[:-2])
     if min(a.rank, b.rank) > 2:
         pair = [with_rank(x, max(a.rank, b.rank)) for x in pair]
-        batch = [align(trace, pair, [(0, i), (1, i)])[0] for i in range(pair[0].rank - 2)]
+        batch = [align(context, pair, [(0, i), (1, i)])[0] for i in range(pair[0].rank - 2)]
     i, j = pair[0].rank - (2 if transpose_a else 1), pair[1].rank - (1 if transpose_b else 2)
-    length = trace.unify(pair[0].dims[i], pair[1].dims[j], "cannot multiply matrices")
+    length = context.unify(pair[0].dims[i], pair[1].dims[j], "cannot multiply matrices")
     depth = (
         min(pair[0].capacities[i], pair[1].capacities[j]) if isinstance(length, Size) else length
     )
 
     def contracted(x: Tensor, axis: int) -> Any:
         cut = Tensor(x.dtype, replaced(x.dims, axis, length), resized_axis(x.data, axis, depth))
-        return trace.masked(cut, 0, [axis])
+        return context.masked(cut, 0, [axis])
 
     left, right = contracted(pair[0], i), contracted(pair[1], j)
     left, right = left.mT if transpose_a else left, right.mT if transpose_b else right
     data = jnp.matmul(left, right, precision=_FULL, preferred_element_type=accumulator(a.dtype))
-    trace.afford(data.shape, a.dtype)
+    context.afford(data.shape, a.dtype)
     dims = (*batch, a.dims[-1 if transpose_a else -2], b.dims[-2 if transpose_b else -1])
-    return trace.tensor(data.astype(a.dtype), dims)
+    return context.tensor(data.astype(a.dtype), dims)
 
 
 @rule("einsum")
-def einsum(trace: Trace, *operands: Tensor, equation: str) -> Tensor:
+def einsum(context: Context, *operands: Tensor, equation: str) -> Tensor:
     inputs, result = equation.split("->")
     terms, tensors, dtype = inputs.split(","), list(operands), operands[0].dtype
     places: dict[str, list[tuple[int, int]]] = {}
@@ -58,18 +60,18 @@ def einsum(trace: Trace, *operands: Tensor, equation: str) -> Tensor:
             raise InputError(f"shape {x} does not fit '{term}' of '{equation}'")
         for axis, label in enumerate(term):
             places.setdefault(label, []).append((i, axis))
-    lengths = {label: align(trace, tensors, axes)[0] for label, axes in places.items()}
+    lengths = {label: align(context, tensors, axes)[0] for label, axes in places.items()}
     masked = [
-        trace.masked(x, 0, [axis for axis, label in enumerate(term) if label not in result])
+        context.masked(x, 0, [axis for axis, label in enumerate(term) if label not in result])
         for term, x in zip(terms, tensors, strict=True)
     ]
     data = jnp.einsum(equation, *masked, precision=_FULL, preferred_element_type=accumulator(dtype))
-    trace.afford(data.shape, dtype)
-    return trace.tensor(data.astype(dtype), [lengths[label] for label in result])
+    context.afford(data.shape, dtype)
+    return context.tensor(data.astype(dtype), [lengths[label] for label in result])
 
 
 def _windows(
-    trace: Trace,
+    context: Context,
     x: Tensor,
     fill: Any,
     window: Ints,
@@ -80,18 +82,18 @@ def _windows(
     """x's data, with room for one window at least, and how many windows there are per axis."""
     if x.rank != len(window) + 2:
         raise InputError(f"expected rank {len(window) + 2}, got shape {x}")
-    facts, counts, widths = trace.facts, [], []
+    facts, counts, widths = context.facts, [], []
     for axis, (size, stride, dilation, pads) in enumerate(
         zip(window, strides, dilations, padding, strict=True), 1
     ):
         reach = (size - 1) * dilation + 1 - sum(pads)
         count = facts.floor_divide(x.dims[axis] - reach + stride, stride)
         message = f"axis {axis}, of size {{0}}, is too small for a window of {size}"
-        trace.require(1 - facts.less(count, 0), message, x.dims[axis])
+        context.require(1 - facts.less(count, 0), message, x.dims[axis])
         counts.append(count)
         widths.append((0, max(reach - x.capacities[axis], 0), 0))
     # Where there is no padding at the far end, no valid window reaches past the valid data.
-    data = trace.masked(x, fill, [axis for axis, pads in enumerate(padding, 1) if pads[1]])
+    data = context.masked(x, fill, [axis for axis, pads in enumerate(padding, 1) if pads[1]])
     if any(width for _, width, _ in widths):
         data = lax.pad(data, np.asarray(fill, x.dtype), [(0, 0, 0), *widths, (0, 0, 0)])
     return widened(data), counts
@@ -99,7 +101,7 @@ def _windows(
 
 @rule("conv")
 def conv(
-    trace: Trace,
+    context: Context,
     x: Tensor,
     kernel: Tensor,
     *,
@@ -108,9 +110,9 @@ def conv(
     padding: Padding,
     groups: int,
 ) -> Tensor:
-    *window, inner, outer = map(trace.exact, kernel.dims)
-    data, counts = _windows(trace, x, 0, tuple(window), strides, dilations, padding)
-    trace.unify(x.dims[-1], inner * groups, "the channels do not fit the kernel")
+    *window, inner, outer = map(context.exact, kernel.dims)
+    data, counts = _windows(context, x, 0, tuple(window), strides, dilations, padding)
+    context.unify(x.dims[-1], inner * groups, "the channels do not fit the kernel")
     if outer % groups:
         raise InputError(f"{outer} filters do not divide into {groups} groups")
     space = tuple(range(1, len(window) + 1))
@@ -128,12 +130,12 @@ def conv(
         feature_group_count=groups,
         precision=_FULL,
     )
-    return trace.tensor(data.astype(x.dtype), (x.dims[0], *counts, outer))
+    return context.tensor(data.astype(x.dtype), (x.dims[0], *counts, outer))
 
 
 @rule("pool")
 def pool(
-    trace: Trace,
+    context: Context,
     x: Tensor,
     *,
     kind: str,
@@ -143,7 +145,7 @@ def pool(
     padding: Padding,
 ) -> Tensor:
     data, counts = _windows(
-        trace, x, ir.identity_of(kind, x.dtype), window, strides, dilations, padding
+        context, x, ir.identity_of(kind, x.dtype), window, strides, dilations, padding
     )
     data = lax.reduce_window(
         data,
@@ -154,11 +156,11 @@ def pool(
         ((0, 0), *padding, (0, 0)),
         window_dilation=(1, *dilations, 1),
     )
-    return trace.tensor(data.astype(x.dtype), (x.dims[0], *counts, x.dims[-1]))
+    return context.tensor(data.astype(x.dtype), (x.dims[0], *counts, x.dims[-1]))
 
 
 @rule("random")
-def random(trace: Trace, shape: Tensor, *, dtype: np.dtype, distribution: str) -> Tensor:
-    dims = trace.sizes(shape)
+def random(context: Context, shape: Tensor, *, dtype: np.dtype, distribution: str) -> Tensor:
+    dims = context.sizes(shape)
     draw = jax.random.normal if distribution == "normal" else jax.random.uniform
-    return trace.tensor(draw(trace.random_key(), trace.allocate(dims, dtype), dtype), dims)
+    return context.tensor(draw(context.random_key(), context.allocate(dims, dtype), dtype), dims)

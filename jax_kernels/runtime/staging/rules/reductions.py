@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_kernels.runtime.staging.context import Trace
+from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.rules.broadcasting import entries
 from jax_kernels.runtime.staging.tensor import Tensor, positions, replaced, resized_axis, rule
 from jax_kernels.runtime.staging.walker import axis_in
@@ -25,10 +25,10 @@ def widened(data: Any) -> Any:
 
 
 @rule("reduce")
-def reduce(trace: Trace, x: Tensor, *, kind: str, axes: Any, keepdims: bool) -> Tensor:
+def reduce(context: Context, x: Tensor, *, kind: str, axes: Any, keepdims: bool) -> Tensor:
     gone = list(range(x.rank)) if axes is None else sorted({axis_in(x, axis) for axis in axes})
     identity = ir.identity_of(kind, x.dtype)
-    data = widened(trace.masked(x, identity, gone))
+    data = widened(context.masked(x, identity, gone))
     options = {"dtype": data.dtype} if kind in ("sum", "prod") else {}
     if 0 in data.shape and not options:
         options = {"initial": identity}
@@ -38,11 +38,11 @@ def reduce(trace: Trace, x: Tensor, *, kind: str, axes: Any, keepdims: bool) -> 
 
 
 @rule("arg_reduce")
-def arg_reduce(trace: Trace, x: Tensor, *, kind: str, axis: int) -> Tensor:
+def arg_reduce(context: Context, x: Tensor, *, kind: str, axis: int) -> Tensor:
     axis, loser = axis_in(x, axis), ir.identity_of(kind, x.dtype)
     message = f"axis {axis} is empty, so it has no {kind}imum"
-    trace.require(trace.facts.less(0, x.dims[axis]), message)
-    data = trace.masked(x, loser, [axis])
+    context.require(context.facts.less(0, x.dims[axis]), message)
+    data = context.masked(x, loser, [axis])
     if ir.is_float(x.dtype):
         data = jnp.where(jnp.isnan(data), loser, data)
     # JAX cannot lower a 64-bit argmax inside a caller's 32-bit program.
@@ -52,40 +52,40 @@ def arg_reduce(trace: Trace, x: Tensor, *, kind: str, axis: int) -> Tensor:
 
 
 @rule("cumulative")
-def cumulative(trace: Trace, x: Tensor, *, kind: str, axis: int) -> Tensor:
+def cumulative(context: Context, x: Tensor, *, kind: str, axis: int) -> Tensor:
     data = _SCANS[kind](widened(x.data), axis_in(x, axis))
     return Tensor(x.dtype, x.dims, lax.convert_element_type(data, x.dtype))
 
 
 @rule("softmax")
-def softmax(trace: Trace, x: Tensor, *, axis: int, log: bool) -> Tensor:
+def softmax(context: Context, x: Tensor, *, axis: int, log: bool) -> Tensor:
     axis = axis_in(x, axis)
     if 0 in x.capacities:
         return x
-    data = widened(trace.masked(x, -np.inf, [axis]))
+    data = widened(context.masked(x, -np.inf, [axis]))
     data = (jax.nn.log_softmax if log else jax.nn.softmax)(data, axis)
     return Tensor(x.dtype, x.dims, lax.convert_element_type(data, x.dtype))
 
 
 @rule("top_k")
-def top_k(trace: Trace, x: Tensor, k: Tensor, *, largest: bool) -> tuple[Tensor, Tensor]:
-    axis, count, facts = axis_in(x, -1), trace.scalar(k), trace.facts
+def top_k(context: Context, x: Tensor, k: Tensor, *, largest: bool) -> tuple[Tensor, Tensor]:
+    axis, count, facts = axis_in(x, -1), context.scalar(k), context.facts
     inside = (1 - facts.less(count, 0)) * (1 - facts.less(x.dims[axis], count))
-    trace.require(inside, "k is {0}, but the last axis has {1} elements", count, x.dims[axis])
+    context.require(inside, "k is {0}, but the last axis has {1} elements", count, x.dims[axis])
     capacity = max(0, min(facts.bounds(count)[1], x.capacities[axis]))
-    order = _order(trace, x, axis, capacity, largest)
+    order = _order(context, x, axis, capacity, largest)
     values = jnp.take_along_axis(x.data, order, axis, mode="clip")
     dims = replaced(x.dims, axis, count)
-    return trace.tensor(values, dims), trace.tensor(order, dims)
+    return context.tensor(values, dims), context.tensor(order, dims)
 
 
-def _order(trace: Trace, x: Tensor, axis: int, capacity: int, largest: bool) -> Any:
+def _order(context: Context, x: Tensor, axis: int, capacity: int, largest: bool) -> Any:
     """The first `capacity` positions of a stable sort, with the padding last."""
     if ir.is_float(x.dtype):
-        keys = lax.stop_gradient(widened(trace.masked(x, -np.inf if largest else np.nan, [axis])))
+        keys = lax.stop_gradient(widened(context.masked(x, -np.inf if largest else np.nan, [axis])))
         keys = jnp.where(jnp.isnan(keys), np.nan, jnp.where(keys == 0, 0, keys))
     else:
-        keys = trace.masked(x, ir.identity_of("max" if largest else "min", x.dtype), [axis])
+        keys = context.masked(x, ir.identity_of("max" if largest else "min", x.dtype), [axis])
     if largest and 0 not in keys.shape and capacity:
         return lax.top_k(keys, capacity)[1].astype(np.int64)
     order = lax.sort((keys, positions(keys.shape, axis)), axis, is_stable=True, num_keys=1)[1]
@@ -93,16 +93,16 @@ def _order(trace: Trace, x: Tensor, axis: int, capacity: int, largest: bool) -> 
 
 
 @rule("search_sorted")
-def search_sorted(trace: Trace, ordered: Tensor, queries: Tensor, *, side: str) -> Tensor:
+def search_sorted(context: Context, ordered: Tensor, queries: Tensor, *, side: str) -> Tensor:
     dims = queries.dims
     if ordered.rank == queries.rank == 2:
-        rows, (table, data) = entries(trace, "the rows to search", ordered, queries)
+        rows, (table, data) = entries(context, "the rows to search", ordered, queries)
         dims = (rows, dims[1])
     elif ordered.rank == 1:
         table, data = ordered.data, queries.data
     else:
         raise InputError(f"cannot search shape {ordered} for {queries}")
-    length, capacity = trace.facts.value(ordered.dims[-1]), table.shape[-1]
+    length, capacity = context.facts.value(ordered.dims[-1]), table.shape[-1]
 
     def precedes(boundary: Any, query: Any) -> Any:
         return boundary < query if side == "left" else ~(query < boundary)
@@ -118,10 +118,10 @@ def search_sorted(trace: Trace, ordered: Tensor, queries: Tensor, *, side: str) 
         for i in range(capacity):
             boundary = table[:, i : i + 1] if ordered.rank == 2 else table[i]
             found += jnp.logical_and(precedes(boundary, data), i < length)
-        return trace.tensor(found, dims)
+        return context.tensor(found, dims)
 
     def halve(turn: Any, found: Any) -> Any:
         further = found + jnp.right_shift(np.int64(1 << (capacity.bit_length() - 1)), turn)
         return jnp.where((further <= length) & precedes(at(further - 1), data), further, found)
 
-    return trace.tensor(lax.fori_loop(0, capacity.bit_length(), halve, found), dims)
+    return context.tensor(lax.fori_loop(0, capacity.bit_length(), halve, found), dims)

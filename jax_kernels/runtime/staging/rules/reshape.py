@@ -10,31 +10,31 @@ import numpy as np
 from jax import lax
 
 from jax_kernels.runtime.sizes.polynomials import Extent, Size, total
-from jax_kernels.runtime.staging.context import Trace
+from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.tensor import Tensor, format_dims, positions, resized_axis, rule
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.ir.ops.shapes import resolve_reshape
 
 
 @rule("reshape")
-def reshape(trace: Trace, x: Tensor, shape: Tensor) -> Tensor:
-    dims = _infer(trace, x, trace.sizes(shape))
+def reshape(context: Context, x: Tensor, shape: Tensor) -> Tensor:
+    dims = _infer(context, x, context.sizes(shape))
     old, new = total(x.dims), total(dims)
     message = "cannot reshape a tensor of {0} elements to a shape of {1}"
-    trace.require(trace.facts.equal(old, new), message, old, new)
-    return reshaped(trace, x, dims)
+    context.require(context.facts.equal(old, new), message, old, new)
+    return reshaped(context, x, dims)
 
 
-def _infer(trace: Trace, x: Tensor, target: list[Extent]) -> Sequence[Extent]:
-    facts = trace.facts
+def _infer(context: Context, x: Tensor, target: list[Extent]) -> Sequence[Extent]:
+    facts = context.facts
     if not any(isinstance(dim, Size) for dim in (*x.dims, *target)):
-        return resolve_reshape(x.capacities, [trace.exact(dim) for dim in target])
+        return resolve_reshape(x.capacities, [context.exact(dim) for dim in target])
     if target.count(-1) > 1 or any(not isinstance(d, Size) and d < -1 for d in target):
         raise InputError(f"cannot reshape a tensor of shape {x} to {format_dims(target)}")
     inferred = [int(dim == -1) if -1 in target else facts.equal(dim, -1) for dim in target]
     if not any(flag != 0 for flag in inferred):
         return target
-    trace.require(facts.less(sum(inferred), 2), "a shape may hold only one -1")
+    context.require(facts.less(sum(inferred), 2), "a shape may hold only one -1")
     given = [facts.select(flag, 1, dim) for flag, dim in zip(inferred, target, strict=True)]
     cells = total(dim for dim in x.dims if dim != 0 or 0 not in given)
     divisor = total(dim for dim in given if dim != 0)
@@ -46,23 +46,23 @@ def _infer(trace: Trace, x: Tensor, target: list[Extent]) -> Sequence[Extent]:
     return [facts.select(flag, missing, dim) for flag, dim in zip(inferred, target, strict=True)]
 
 
-def reshaped(trace: Trace, x: Tensor, dims: Sequence[Extent]) -> Tensor:
+def reshaped(context: Context, x: Tensor, dims: Sequence[Extent]) -> Tensor:
     """x with these lengths, which hold as many elements as x has."""
-    dims = [trace.facts.resolve(dim) for dim in dims]
+    dims = [context.facts.resolve(dim) for dim in dims]
     if tuple(dims) == x.dims:
         return x
-    capacities = trace.allocate(dims, x.dtype)
+    capacities = context.allocate(dims, x.dtype)
     if 0 in capacities or 0 in x.capacities:
-        return trace.tensor(lax.full(capacities, 0, x.dtype), dims)
-    groups = _groups([trace.facts.resolve(dim) for dim in x.dims], dims)
+        return context.tensor(lax.full(capacities, 0, x.dtype), dims)
+    groups = _groups([context.facts.resolve(dim) for dim in x.dims], dims)
     data = lax.reshape(x.data, [math.prod(x.capacities[old]) for old, _ in groups])
     for axis, (old, new) in enumerate(groups):
         if _is_contiguous(x.dims[old]) and _is_contiguous(dims[new]):
             data = resized_axis(data, axis, math.prod(capacities[new]))
         else:
-            source = _sources(trace, x.dims[old], x.capacities[old], dims[new], capacities[new])
+            source = _sources(context, x.dims[old], x.capacities[old], dims[new], capacities[new])
             data = jnp.take(data, source, axis, mode="clip")
-    return trace.tensor(lax.reshape(data, capacities), dims)
+    return context.tensor(lax.reshape(data, capacities), dims)
 
 
 def _groups(old: Sequence[Extent], new: Sequence[Extent]) -> list[tuple[slice, slice]]:
@@ -86,7 +86,7 @@ def _is_contiguous(dims: Sequence[Extent]) -> bool:
 
 
 def _sources(
-    trace: Trace,
+    context: Context,
     old: Sequence[Extent],
     old_capacities: Sequence[int],
     new: Sequence[Extent],
@@ -95,11 +95,11 @@ def _sources(
     """For each cell of the new padded layout, the cell of the old one that it comes from."""
     flat = lax.full(new_capacities, 0, np.int64)
     for axis, dim in enumerate(new):
-        flat = flat * trace.facts.value(dim) + positions(new_capacities, axis)
+        flat = flat * context.facts.value(dim) + positions(new_capacities, axis)
     source: Any = 0
     stride = 1
     for dim, capacity in zip(old[:0:-1], old_capacities[:0:-1], strict=True):
-        length = jnp.maximum(trace.facts.value(dim), 1)
+        length = jnp.maximum(context.facts.value(dim), 1)
         source, flat = source + lax.rem(flat, length) * stride, lax.div(flat, length)
         stride *= capacity
     return jnp.ravel(source + flat * stride)

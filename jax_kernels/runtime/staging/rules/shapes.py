@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 
 from jax_kernels.runtime.sizes.polynomials import Extent, Size
-from jax_kernels.runtime.staging.context import MOST_ELEMENTS_TRACKED, Trace
+from jax_kernels.runtime.staging.context import MOST_ELEMENTS_TRACKED, Context
 from jax_kernels.runtime.staging.rules.broadcasting import broadcast_lengths, stretch, with_rank
 from jax_kernels.runtime.staging.tensor import (
     Tensor,
@@ -26,24 +26,24 @@ _FAR = 1 << 60  # beyond any axis, yet safe to add and subtract
 
 
 @rule("shape")
-def shape(trace: Trace, x: Tensor) -> Tensor:
-    return trace.tracked(x.dims, ir.INT64)
+def shape(context: Context, x: Tensor) -> Tensor:
+    return context.tracked(x.dims, ir.INT64)
 
 
 @rule("ensure_shape")
-def ensure_shape(trace: Trace, x: Tensor, *, shape: ir.Shape) -> Tensor:
+def ensure_shape(context: Context, x: Tensor, *, shape: ir.Shape) -> Tensor:
     if shape is None:
         return x
     what = f"expected shape {ir.format_shape(shape)}"
     if len(shape) != x.rank:
         raise InputError(f"{what}, got {x}")
     pairs = zip(x.dims, shape, strict=True)
-    dims = tuple(dim if want is None else trace.unify(dim, want, what) for dim, want in pairs)
-    return x if dims == x.dims else trace.tensor(x.data, dims)
+    dims = tuple(dim if want is None else context.unify(dim, want, what) for dim, want in pairs)
+    return x if dims == x.dims else context.tensor(x.data, dims)
 
 
 @rule("expand_dims")
-def expand_dims(trace: Trace, x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
+def expand_dims(context: Context, x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
     new, dims = sorted(axis_in(x, axis, len(axes)) for axis in axes), list(x.dims)
     for axis in new:
         dims.insert(axis, 1)
@@ -51,68 +51,70 @@ def expand_dims(trace: Trace, x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
 
 
 @rule("squeeze")
-def squeeze(trace: Trace, x: Tensor, *, axes: tuple[int, ...] | None) -> Tensor:
+def squeeze(context: Context, x: Tensor, *, axes: tuple[int, ...] | None) -> Tensor:
     if axes is None:
-        axes = tuple(i for i, dim in enumerate(x.dims) if trace.exact(trace.facts.equal(dim, 1)))
+        axes = tuple(
+            i for i, dim in enumerate(x.dims) if context.exact(context.facts.equal(dim, 1))
+        )
     gone = {axis_in(x, axis) for axis in axes}
     for axis in sorted(gone):
         message = f"cannot squeeze axis {axis}: its size is {{0}}, not 1"
-        trace.require(trace.facts.equal(x.dims[axis], 1), message, x.dims[axis])
+        context.require(context.facts.equal(x.dims[axis], 1), message, x.dims[axis])
     data = resized(x.data, [1 if i in gone else n for i, n in enumerate(x.capacities)])
     dims = tuple(dim for i, dim in enumerate(x.dims) if i not in gone)
     return Tensor(x.dtype, dims, lax.squeeze(data, sorted(gone)))
 
 
 @rule("transpose")
-def transpose(trace: Trace, x: Tensor, *, perm: tuple[int, ...]) -> Tensor:
+def transpose(context: Context, x: Tensor, *, perm: tuple[int, ...]) -> Tensor:
     if x.rank != len(perm):
         raise InputError(f"expected rank {len(perm)}, got shape {x}")
     return Tensor(x.dtype, tuple(x.dims[axis] for axis in perm), lax.transpose(x.data, perm))
 
 
 @rule("broadcast_to")
-def broadcast_to(trace: Trace, x: Tensor, shape: Tensor) -> Tensor:
-    dims = trace.sizes(shape)
+def broadcast_to(context: Context, x: Tensor, shape: Tensor) -> Tensor:
+    dims = context.sizes(shape)
     if x.rank > len(dims):
         raise InputError(f"cannot broadcast shape {x} to {format_dims(dims)}")
     x = with_rank(x, len(dims))
     for axis, dim in enumerate(dims):
-        joint = broadcast_lengths(trace, x.dims[axis], dim)
-        dims[axis] = trace.unify(dim, joint, "cannot broadcast to this shape")
-    capacities = trace.allocate(dims, x.dtype)
+        joint = broadcast_lengths(context, x.dims[axis], dim)
+        dims[axis] = context.unify(dim, joint, "cannot broadcast to this shape")
+    capacities = context.allocate(dims, x.dtype)
     for axis, dim in enumerate(dims):
-        x = stretch(trace, x, axis, dim, capacities[axis])
-    return trace.tensor(lax.broadcast_in_dim(x.data, capacities, range(len(dims))), dims)
+        x = stretch(context, x, axis, dim, capacities[axis])
+    return context.tensor(lax.broadcast_in_dim(x.data, capacities, range(len(dims))), dims)
 
 
 @rule("tile")
-def tile(trace: Trace, x: Tensor, multiples: Tensor) -> Tensor:
-    times = trace.sizes(multiples)
+def tile(context: Context, x: Tensor, multiples: Tensor) -> Tensor:
+    times = context.sizes(multiples)
     if len(times) != x.rank:
         raise InputError(f"cannot tile shape {x} by {format_dims(times)}")
     for count in times:
-        trace.require(1 - trace.facts.less(count, 0), "cannot tile {0} times", count)
+        context.require(1 - context.facts.less(count, 0), "cannot tile {0} times", count)
     dims = [dim * count for dim, count in zip(x.dims, times, strict=True)]
-    capacities = trace.allocate(dims, x.dtype)
+    capacities = context.allocate(dims, x.dtype)
     if 0 in x.capacities or 0 in capacities:
-        return trace.tensor(lax.full(capacities, 0, x.dtype), dims)
+        return context.tensor(lax.full(capacities, 0, x.dtype), dims)
     data = x.data
     for axis, (dim, capacity) in enumerate(zip(x.dims, capacities, strict=True)):
         if times[axis] != 1 and isinstance(dim, Size):
-            source = positions((capacity,), 0) % jnp.maximum(trace.facts.value(dim), 1)
+            source = positions((capacity,), 0) % jnp.maximum(context.facts.value(dim), 1)
             data = jnp.take(data, source, axis, mode="clip")
         elif times[axis] != 1:
             data = jnp.tile(data, replaced((1,) * x.rank, axis, -(-capacity // x.capacities[axis])))
-    return trace.tensor(resized(data, capacities), dims)
+    return context.tensor(resized(data, capacities), dims)
 
 
 @rule("concat")
-def concat(trace: Trace, *pieces: Tensor, axis: int) -> Tensor:
+def concat(context: Context, *pieces: Tensor, axis: int) -> Tensor:
     axis = axis_in(pieces[0], axis)
     dims = list(replaced(pieces[0].dims, axis, 0))
     for piece in pieces[1:]:
         other = replaced(piece.dims, axis, 0) if piece.rank == len(dims) else piece.dims
-        dims = trace.unify_dims(dims, other, f"cannot concatenate along axis {axis}")
+        dims = context.unify_dims(dims, other, f"cannot concatenate along axis {axis}")
     capacities = [
         min(piece.capacities[i] for piece in pieces) if isinstance(dim, Size) else dim
         for i, dim in enumerate(dims)
@@ -124,21 +126,21 @@ def concat(trace: Trace, *pieces: Tensor, axis: int) -> Tensor:
     for piece, piece_data in zip(pieces, datas, strict=True):
         if isinstance(offset, Size):
             data = lax.dynamic_update_slice_in_dim(
-                data, piece_data, trace.facts.value(offset), axis
+                data, piece_data, context.facts.value(offset), axis
             )
         offset += piece.dims[axis]
-    return trace.tensor(data, replaced(dims, axis, offset))
+    return context.tensor(data, replaced(dims, axis, offset))
 
 
 @rule("slice")
 def slice_axis(
-    trace: Trace, x: Tensor, start: Tensor, stop: Tensor, *, axis: int, step: int
+    context: Context, x: Tensor, start: Tensor, stop: Tensor, *, axis: int, step: int
 ) -> Tensor:
-    facts, axis = trace.facts, axis_in(x, axis)
+    facts, axis = context.facts, axis_in(x, axis)
     length, step = x.dims[axis], max(-_FAR, min(step, _FAR))
 
     def from_front(bound: Tensor) -> Extent:
-        given = facts.maximum(facts.minimum(trace.scalar(bound), _FAR), -_FAR)
+        given = facts.maximum(facts.minimum(context.scalar(bound), _FAR), -_FAR)
         return facts.select(facts.less(given, 0), given + length, given)
 
     # Each bound is clamped only where it matters, so that x[1:] and x[:-1] get the same length.
@@ -150,15 +152,17 @@ def slice_axis(
         span = first - facts.maximum(from_front(stop), -1)
     count = facts.maximum(facts.floor_divide(span + (abs(step) - 1), abs(step)), 0)
     capacity = min(facts.bounds(count)[1], -(-x.capacities[axis] // abs(step)))
-    data = _take_run(trace, x, axis, first, step, capacity)
-    return trace.tensor(data, replaced(x.dims, axis, count))
+    data = _take_run(context, x, axis, first, step, capacity)
+    return context.tensor(data, replaced(x.dims, axis, count))
 
 
-def _take_run(trace: Trace, x: Tensor, axis: int, first: Extent, step: int, capacity: int) -> Any:
+def _take_run(
+    context: Context, x: Tensor, axis: int, first: Extent, step: int, capacity: int
+) -> Any:
     if not capacity:
         return resized_axis(x.data, axis, 0)
     if isinstance(first, Size):
-        source = trace.facts.value(first) + positions((capacity,), 0) * step
+        source = context.facts.value(first) + positions((capacity,), 0) * step
         return jnp.take(x.data, source, axis, mode="clip")
     return resized_axis(
         jnp.asarray(x.data)[(slice(None),) * axis + (slice(first, None, step),)], axis, capacity
@@ -166,36 +170,36 @@ def _take_run(trace: Trace, x: Tensor, axis: int, first: Extent, step: int, capa
 
 
 @rule("pad")
-def pad(trace: Trace, x: Tensor, fill: Tensor, widths: Tensor) -> Tensor:
-    rows = trace.elements(widths)
+def pad(context: Context, x: Tensor, fill: Tensor, widths: Tensor) -> Tensor:
+    rows = context.elements(widths)
     if rows.shape != (x.rank, 2) or fill.rank:
         raise InputError(f"cannot pad shape {x} by widths of shape {widths}")
     for width in rows.flat:
-        trace.require(1 - trace.facts.less(width, 0), "cannot pad by {0}", width)
+        context.require(1 - context.facts.less(width, 0), "cannot pad by {0}", width)
     dims = [before + dim + after for dim, (before, after) in zip(x.dims, rows, strict=True)]
-    capacities = trace.allocate(dims, x.dtype)
+    capacities = context.allocate(dims, x.dtype)
     for axis, (before, after) in enumerate(rows):
         if before == 0 and after == 0:
             continue
-        data = x.data if after == 0 else trace.masked(x, fill.data, [axis])
+        data = x.data if after == 0 else context.masked(x, fill.data, [axis])
         if isinstance(before, Size):
             # One cell of fill on each side, which the clipped gather repeats.
             data = lax.pad(data, fill.data, replaced([(0, 0, 0)] * x.rank, axis, (1, 1, 0)))
-            source = positions((capacities[axis],), 0) - trace.facts.value(before) + 1
+            source = positions((capacities[axis],), 0) - context.facts.value(before) + 1
             data = jnp.take(data, source, axis, mode="clip")
         else:
             rest = max(capacities[axis] - before - x.capacities[axis], 0)
             data = lax.pad(data, fill.data, replaced([(0, 0, 0)] * x.rank, axis, (before, rest, 0)))
-        x = trace.tensor(data, replaced(x.dims, axis, dims[axis]))
+        x = context.tensor(data, replaced(x.dims, axis, dims[axis]))
     return x
 
 
 @rule("iota")
-def iota(trace: Trace, count: Tensor) -> Tensor:
-    length = trace.scalar(count)
+def iota(context: Context, count: Tensor) -> Tensor:
+    length = context.scalar(count)
     # This may as well number the columns of a batch as its rows.
-    capacities = (trace.capacity(length, leading=None),)
-    trace.afford(capacities, ir.INT64)
+    capacities = (context.capacity(length, leading=None),)
+    context.afford(capacities, ir.INT64)
     if not isinstance(length, Size) and length <= MOST_ELEMENTS_TRACKED:
-        return trace.tracked(np.arange(length), ir.INT64)
-    return trace.tensor(positions(capacities, 0), [length])
+        return context.tracked(np.arange(length), ir.INT64)
+    return context.tensor(positions(capacities, 0), [length])
