@@ -15,6 +15,7 @@ from jax_kernels.runtime.devices.mesh import MeshWeights
 from jax_kernels.runtime.devices.placement import Weights, find_device
 from jax_kernels.runtime.host.shortcuts import bind_host_step
 from jax_kernels.runtime.options import Options
+from jax_kernels.runtime.routes import Route, note
 from jax_kernels.runtime.staging.context import NeedsHost
 from sparsejit.converter import ir
 from sparsejit.converter.errors import UnsupportedOpError
@@ -118,6 +119,8 @@ class _Stages:
         values = list(inputs)
         for stage, slots, on_host in self.steps:
             operands = [values[slot] for slot in slots]
+            if on_host:
+                note(Route.HOST)
             values += stage(operands) if on_host else stage(operands, batch)
         return [
             values[slot] if owned else (data if slot is None else values[slot]).copy()  # type: ignore[index, union-attr]

@@ -17,7 +17,9 @@ from jax_kernels import native
 from jax_kernels.padded import dispatch
 from jax_kernels.runtime.calling.packing import Layout
 from jax_kernels.runtime.devices.placement import Weights
+from jax_kernels.runtime.devices.xla_options import compile_for
 from jax_kernels.runtime.options import Options
+from jax_kernels.runtime.routes import Route, note
 from jax_kernels.runtime.sizes.buckets import LARGEST_TAME_ELEMENT, BucketPlan
 from jax_kernels.runtime.sizes.polynomials import Extent, Size, Unknown
 from jax_kernels.runtime.staging.context import Report, TooLarge
@@ -79,7 +81,8 @@ class Program:
         # A custom op may differentiate, or leave a trace in a cache that outlives this program.
         plain = weights.device.platform == "cpu" and not holds(graph, "custom")
         with staging_settings(options.kernels), weights.placing(), dispatch.cpu_only(plain):
-            self.compiled = weights.compile(jax.jit(self._function).lower(*self._types))
+            lowered = jax.jit(self._function).lower(*self._types)
+            self.compiled = compile_for(weights.device.platform, lowered)
         self._packer, self._unpacker = self._native_packing(example)
         self.has_lane = self._packer is not None
 
@@ -179,6 +182,7 @@ class Program:
         return self._outputs.join(results)
 
     def __call__(self, inputs: Sequence[Array], sizes: Sequence[int]) -> "Outcome":
+        note(Route.PORTABLE_PACKER)
         header = np.array([*sizes, self._seed()], np.int64)
         shipped = [header, *[inputs[i] for i in self._shipped]]
         return Outcome(self, self._run(self._inputs.pack(shipped, self.options.poison)))
@@ -188,6 +192,7 @@ class Program:
         buffers = self._packer(inputs, self._seed())
         if buffers is None:
             return None
+        note(Route.NATIVE_PACKER)
         results = self._run(buffers)
         outputs: list[Array] | None = self._unpacker(results)
         return Outcome(self, results) if outputs is None else outputs

@@ -15,8 +15,6 @@ from sparsejit.converter.ir import Array, Graph, Value
 
 # A constant up to this many elements is written into the program, where rules can see it.
 _LARGEST_EMBEDDED = 64
-# XLA's default order wakes other threads for tiny independent steps, which costs more than they do.
-_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 _INSTALL = {"gpu": "pip install 'sparsejit[cuda]'", "tpu": "pip install 'sparsejit[tpu]'"}
 
 
@@ -66,7 +64,6 @@ class Weights:
     def __init__(self, device: Any) -> None:
         self.device, self._remote = device, device.platform != "cpu"
         self.sharding: Any = jax.sharding.SingleDeviceSharding(self.device)
-        self.compiler_options = {} if self._remote else dict(_CPU_OPTIONS)
         self._placed: dict[int, tuple[Array, Any]] = {}
 
     def arguments_for(self, graph: Graph) -> list[Value]:
@@ -94,17 +91,6 @@ class Weights:
     def placing(self) -> contextlib.AbstractContextManager[Any]:
         """The scope in which programs are traced and compiled."""
         return jax.default_device(self.device)
-
-    def compile(self, lowered: Any) -> Any:
-        while True:
-            try:
-                return lowered.compile(self.compiler_options)
-            except jax.errors.JaxRuntimeError as error:
-                # These options only tune, and another release of XLA may not know them.
-                unknown = [name for name in self.compiler_options if name in str(error)]
-                if not unknown:
-                    raise
-                self.compiler_options.pop(unknown[0])
 
     def spread(self, data: Any, dims: Sequence[Extent]) -> Any:
         """An input of the program, laid over the devices."""
