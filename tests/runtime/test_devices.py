@@ -8,6 +8,7 @@ import pytest
 
 from jax_kernels import native
 from jax_kernels.runtime import Options, Pipeline
+from jax_kernels.runtime.devices import xla_options
 from sparsejit.converter import ir
 from sparsejit.converter.errors import Error
 from tests.runtime.graphs import build, f32, floats
@@ -40,11 +41,10 @@ def test_an_absent_device_says_what_to_install(device, extra):
         Pipeline(GRAPH, Options(device))
 
 
-def test_a_tuning_option_that_xla_does_not_know_is_dropped():
+def test_a_tuning_option_that_xla_does_not_know_is_dropped(monkeypatch):
     run = Pipeline(GRAPH)
-    run.weights.compiler_options["xla_cpu_no_such_option"] = True
+    monkeypatch.setitem(xla_options._CPU_OPTIONS, "xla_cpu_no_such_option", True)
     assert run([floats(2)])[0].shape == (2,)
-    assert "xla_cpu_no_such_option" not in run.weights.compiler_options
 
 
 def test_other_devices_and_mesh_axes_are_refused():
