@@ -16,7 +16,7 @@ from sparsejit.converter.ir.graph import MAX_RANK, SPARSE_PARTS
 from sparsejit.converter.lowering import Known, Lowering, NeedsInputs, Refused, declare_inputs
 from sparsejit.converter.onnx import interface, registry, standard
 from sparsejit.converter.onnx.graphs import read_model
-from sparsejit.converter.onnx.scope import Scope, Session, TooLarge, dense
+from sparsejit.converter.onnx.scope import Conversion, Scope, TooLarge, dense
 from sparsejit.converter.onnx.tensors import DTYPES, Sparse, Unreadable, type_name
 
 # Before it, every initializer had to be listed as an input.
@@ -63,7 +63,7 @@ class OnnxFrontEnd:
             self.outputs = self._lowered_outputs()
 
     def lower(self, known: Known) -> Module:
-        scope = Scope(Session(self.model, self._custom), self.model.opsets)
+        scope = Scope(Conversion(self.model, self._custom), self.model.opsets)
         with ir.Builder().active() as builder:
             values, open_inputs = declare_inputs(self._flat, known)
             scope.values.update(self.model.graph.stored)

@@ -36,8 +36,8 @@ class TooLarge(Exception):
 
 
 @dataclass(eq=False)
-class Session:
-    """What all scopes of one lowering share."""
+class Conversion:
+    """One lowering of a model: what all its scopes share."""
 
     model: OnnxModel
     custom: Mapping[str, Lowering]
@@ -71,7 +71,7 @@ class Site:
 class Scope:
     """The tensors that a graph's nodes can name, and how to read those nodes."""
 
-    session: Session
+    conversion: Conversion
     opsets: Opsets
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
     attrs: Mapping[str, Any] = field(default_factory=dict)  # of the call being inlined
@@ -86,7 +86,7 @@ class Scope:
 
     def lower(self, nodes: Iterable[OnnxNode]) -> None:
         for node in nodes:
-            self.session.count_nodes(1)
+            self.conversion.count_nodes(1)
             results = self._lower_node(node)
             for i, name in enumerate(node.outputs):
                 if name:
@@ -124,7 +124,7 @@ class Scope:
         """The nodes whose op is unknown. With `seen`, also those in their subgraphs and callees."""
         found = []
         for node in nodes:
-            function = self.session.model.functions.get((node.op, node.overload))
+            function = self.conversion.model.functions.get((node.op, node.overload))
             if function is None and not self._is_known(node):
                 reason = registry.REFUSALS.get(node.op, "")
                 if self.expanding:
@@ -140,7 +140,7 @@ class Scope:
         return found
 
     def _custom(self, node: OnnxNode) -> Lowering | None:
-        custom = {} if self.expanding else self.session.custom
+        custom = {} if self.expanding else self.conversion.custom
         return custom.get(node.op) or custom.get(node.op_type)
 
     def _is_known(self, node: OnnxNode) -> bool:
@@ -175,7 +175,7 @@ class Scope:
         site = Site(node, self)
         if custom := self._custom(node):
             return custom(site, [part for x in operands for part in _parts(x)], node.attrs)
-        if function := self.session.model.functions.get((node.op, node.overload)):
+        if function := self.conversion.model.functions.get((node.op, node.overload)):
             if node.subgraphs:
                 raise Unsupported("passing a graph to a function")
             return self._callee(node, function)._call(function, node, operands)

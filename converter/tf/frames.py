@@ -46,8 +46,8 @@ def each(tasks: Sequence[Task]) -> Task:
 
 
 @dataclass(eq=False)
-class Session:
-    """What all frames of one model share."""
+class ModelState:
+    """A model with its variables and tables: what all its frames share."""
 
     model: TfModel
     lowerings: Mapping[str, Lowering]
@@ -65,11 +65,11 @@ class Site:
     node: TfNode
 
     @property
-    def session(self) -> Session:
-        return self.frame.session
+    def state(self) -> ModelState:
+        return self.frame.state
 
     def require_loading(self) -> None:
-        if not self.session.loading:
+        if not self.state.loading:
             raise Unsupported("it changes a variable or a table, and a signature must not")
 
     def evaluate(self, operand: Any) -> Array:
@@ -84,7 +84,7 @@ class Site:
         graph = prune(self.frame.builder.finish([value]))
         if not all(ir.OPS[node.op].pure for node in graph.walk()):
             raise Unsupported("it initialises a resource at random")
-        return Interpreter(graph, self.session.bind)([])[0]
+        return Interpreter(graph, self.state.bind)([])[0]
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Frame:
     of such a `region` lowers the nodes under its last guard, and leaves the rest to the outer one.
     """
 
-    session: Session
+    state: ModelState
     graph: TfGraph
     builder: ir.Builder
     feeds: dict[Ref, Any] = field(default_factory=dict)
@@ -168,8 +168,8 @@ class Frame:
             return (yield self.outer.node(name))
         if name not in self.graph.nodes:
             raise ModelError(f"the graph has no node '{self.prefix}{name}'")
-        self.session.nodes_left -= 1
-        if self.session.nodes_left < 0:
+        self.state.nodes_left -= 1
+        if self.state.nodes_left < 0:
             raise ModelError(
                 f"the graph has over {limits.max_nodes():,} nodes (SPARSEJIT_MAX_NODES)"
             )
@@ -177,7 +177,7 @@ class Frame:
         self.lowered[name] = None
         if node.op in STRUCTURAL:
             outputs = yield STRUCTURAL[node.op](self, node)
-        elif node.op not in self.session.lowerings and node.op in self.session.model.functions:
+        elif node.op not in self.state.lowerings and node.op in self.state.model.functions:
             outputs = yield self.call(node, node.op)
         else:
             blocked = yield self.effects(node.controls)
@@ -186,7 +186,7 @@ class Frame:
         return outputs
 
     def _lower(self, node: TfNode, operands: list[Any], blocked: Refused | None) -> Any:
-        lowering = self.session.lowerings.get(node.op)
+        lowering = self.state.lowerings.get(node.op)
         if lowering is not None and not lowering.wants_site:
             operands = [self.read(node, operand) for operand in operands]
         blocked = Refused.among([blocked, *operands])
@@ -200,7 +200,7 @@ class Frame:
             outputs = self.attempt(node, lambda: lowering(site, operands, node.attrs, is_implied))
         if not isinstance(outputs, Refused):
             return outputs
-        if self.session.loading:
+        if self.state.loading:
             # Whatever this node was to set up must not pass for ready.
             for operand in operands:
                 if isinstance(operand, Resource):
@@ -225,13 +225,13 @@ class Frame:
 
     def callee(self, node: TfNode, function: str, arguments: Sequence[Callable[[], Task]]) -> Frame:
         """A frame for one call of a function, emitting where this one does."""
-        if function not in self.session.model.functions:
+        if function not in self.state.model.functions:
             raise ModelError(f"{self.source(node)} calls '{function}', which the model lacks")
         if function in self.callers:
             raise ModelError(f"function '{function}' is recursive")
         if len(self.callers) >= limits.max_nesting():
             raise ModelError(f"calls nest over {len(self.callers)} deep (SPARSEJIT_MAX_NESTING)")
-        graph = self.session.model.functions[function]
+        graph = self.state.model.functions[function]
         if len(arguments) != len(graph.arguments):
             raise ModelError(
                 f"{self.source(node)} gives '{function}' the wrong number of arguments"
@@ -239,7 +239,7 @@ class Frame:
         named = {name: task for (name, _), task in zip(graph.arguments, arguments, strict=True)}
         prefix, callers = f"{self.prefix}{node.name}/", (*self.callers, function)
         wanted = [*(name for name, _ in graph.results), *graph.control_results]
-        return Frame(self.session, graph, self.builder, {}, named, prefix, callers, wanted=wanted)
+        return Frame(self.state, graph, self.builder, {}, named, prefix, callers, wanted=wanted)
 
     def call(self, node: TfNode, function: str) -> Task:
         arguments = [lambda ref=ref: self.tensor(ref) for ref in node.inputs]
@@ -267,12 +267,12 @@ class Frame:
 
     def unsupported_within(self, node: TfNode) -> list[Refused]:
         """The unknown ops in the functions of a node that cannot be lowered to find them."""
-        known = (self.session.lowerings, STRUCTURAL, self.session.model.functions)
+        known = (self.state.lowerings, STRUCTURAL, self.state.model.functions)
         found, seen, pending = [], set[str](), [node]
         while pending:
-            for function in _functions_of(pending.pop(), self.session.model) - seen:
+            for function in _functions_of(pending.pop(), self.state.model) - seen:
                 seen.add(function)
-                for inner in self.session.model.functions[function].nodes.values():
+                for inner in self.state.model.functions[function].nodes.values():
                     pending.append(inner)
                     if not any(inner.op in table for table in known):
                         where = Source(f"{self.prefix}{node.name}/{inner.name}", inner.op)

@@ -16,7 +16,7 @@ from sparsejit.converter.lowering import Known, Lowering, Refused, declare_input
 from sparsejit.converter.tf.custom import with_variants
 from sparsejit.converter.tf.files import Sparse, Tensor, TfModel
 from sparsejit.converter.tf.files.types import UNKNOWN_TYPE
-from sparsejit.converter.tf.frames import Frame, Ref, Session, run
+from sparsejit.converter.tf.frames import Frame, ModelState, Ref, run
 from sparsejit.converter.tf.handles import Resource
 from sparsejit.converter.tf.ops.variables import stored
 from sparsejit.converter.tf.registry import LOWERINGS
@@ -48,18 +48,18 @@ class TfFrontEnd:
         self.signature_name, self.signature = model.signature(signature, outputs)
         self.inputs = {k: self._input_spec(k, v) for k, v in self.signature.inputs.items()}
         self.outputs = {k: _spec(k, v) for k, v in self.signature.outputs.items()}
-        self._session = Session(model, {**LOWERINGS, **with_variants(custom or {})}, bind)
+        self._state = ModelState(model, {**LOWERINGS, **with_variants(custom or {})}, bind)
         self._feeds: dict[Ref, Any] = {(k, 0): v for k, v in (captures or {}).items()}
         for name, path in model.assets.items():
             self._feeds[name, 0] = ir.constant(os.fsencode(path))
         self.refused_at_load = self._load()
 
     def lower(self, known: Known) -> Module:
-        session = dataclasses.replace(self._session, loading=False)
+        state = dataclasses.replace(self._state, loading=False)
         with ir.Builder().active() as builder:
             values, open_inputs = declare_inputs(self.inputs, known)
         fed = zip(_refs(self.signature.inputs), values.values(), strict=True)
-        frame = Frame(session, self.model.graph, builder, {**self._feeds, **dict(fed)})
+        frame = Frame(state, self.model.graph, builder, {**self._feeds, **dict(fed)})
         frame.wanted = [name for name, _ in _refs(self.signature.outputs)]
         results: list[Any] = []
         for name, ref in zip(
@@ -93,14 +93,14 @@ class TfFrontEnd:
         ]
         if model.checkpoint is not None and model.restore_op is not None:
             steps.insert(0, model.restore_op)
-        frame = Frame(self._session, model.graph, ir.Builder(), feeds, wanted=steps)
+        frame = Frame(self._state, model.graph, ir.Builder(), feeds, wanted=steps)
         # Given Keras 3 layers, tf.saved_model.save writes a restore op that sets only copies.
         for name, key in model.variable_keys().items():
             variable = run(frame.tensor((name, 0)))
             if isinstance(variable, Resource) and model.checkpoint is not None:
                 variable.contents = stored(model.checkpoint, key)
         refused: Refused | None = run(frame.effects(steps))
-        resources: list[Resource] = list(self._session.resources.values())
+        resources: list[Resource] = list(self._state.resources.values())
         for resource in resources:
             if resource.contents is None:
                 resource.contents = refused

@@ -81,12 +81,12 @@ def split(
     site: Site, x: Value, sizes: Value | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> Tensors:
     if sizes is not None and sizes.rank:
-        site.scope.session.count_nodes(sizes.static_dim(0))
+        site.scope.conversion.count_nodes(sizes.static_dim(0))
         return Tensors(tuple(cut(x, axis, list(sizes))))
     total, each = x.static_dim(axis), 1 if sizes is None else sizes.static().item()
     if each < 1:
         raise ModelError(f"cannot split into pieces of size {each}")
-    site.scope.session.count_nodes(total // each)
+    site.scope.conversion.count_nodes(total // each)
     pieces = [ir.slice_axis(x, at, at + each, axis=axis) for at in range(0, total, each)]
     if sizes is None and not keepdims:
         pieces = [ir.squeeze(piece, axes=(axis,)) for piece in pieces]

@@ -120,7 +120,7 @@ def import_text_file(
     offset: int = 0,
 ) -> None:
     site.require_loading()
-    text = site.session.model.read_asset(site.evaluate(filename).item())
+    text = site.state.model.read_asset(site.evaluate(filename).item())
     columns = [(key_index, table.key_dtype), (value_index, table.value_dtype)]
     table.fill(*read_vocabulary(text, columns, vocab_size, delimiter, offset))
 

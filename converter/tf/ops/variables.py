@@ -24,9 +24,9 @@ def shared_resource(
     named = shared_name not in ("", _ANONYMOUS)
     name = shared_name if named else site.node.name
     key = (kind, container, name, "" if named else site.frame.graph.name)
-    if key not in site.session.resources:
-        site.session.resources[key] = create(name)
-    return site.session.resources[key]  # type: ignore[return-value]
+    if key not in site.state.resources:
+        site.state.resources[key] = create(name)
+    return site.state.resources[key]  # type: ignore[return-value]
 
 
 @lowers("Variable", "VariableV2", ignore=["dtype", "shape"])
@@ -79,8 +79,8 @@ def assign(site: Site, variable: Variable, value: Any) -> Variable:
 
 @lowers("RestoreV2", ignore=["dtypes"])
 def restore(site: Site, prefix: Any, names: Any, slices: Any) -> list[Stored]:
-    checkpoint = site.session.model.checkpoint
-    if not site.session.loading or checkpoint is None:
+    checkpoint = site.state.model.checkpoint
+    if not site.state.loading or checkpoint is None:
         raise Unsupported("it reads or writes files")
     entries = zip(site.evaluate(names).flat, site.evaluate(slices).flat, strict=True)
     return [stored(checkpoint, key.decode(), part.decode()) for key, part in entries]
