@@ -4,11 +4,12 @@ import json
 import mmap
 import os
 import struct
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import google_crc32c
 
-from sparsejit.converter.aligned import ALIGNMENT
+from sparsejit.converter.aligned import ALIGNMENT, aligned_bytes
 from sparsejit.converter.errors import ModelError
 
 MAGIC = b"\x89SJIT\r\n\x1a"
@@ -56,21 +57,22 @@ class ContainerWriter:
 
 
 class ContainerReader:
-    """A file whose checksums hold: its parsed `index`, and its blocks, mapped into memory."""
+    """A file whose checksums hold: its parsed `index`, and its blocks.
 
-    def __init__(self, stream: BinaryIO) -> None:
+    The blocks are a private copy unless they are `mapped`, in which case they follow the file.
+    """
+
+    def __init__(self, stream: BinaryIO, mapped: bool) -> None:
         _check_header(stream.read(_HEADER.size))
         size = stream.seek(0, os.SEEK_END)
         trailer_offset = size - _TRAILER.size
         if trailer_offset < _HEADER.size:
             raise ModelError("the file is cut short")
         stream.seek(trailer_offset)
-        self._end, mark, checksum = _TRAILER.unpack(stream.read(_TRAILER.size))
+        self._end, mark, checksum = _TRAILER.unpack(_read(stream, _TRAILER.size))
         if mark != _END:
             raise ModelError("the file is cut short, or its end is damaged")
-        if _checksum(stream, size - _CHECKSUM.size) != checksum:
-            raise ModelError("the file is damaged: its checksum does not match")
-        self._bytes = memoryview(mmap.mmap(stream.fileno(), size, access=mmap.ACCESS_READ))
+        self._bytes = (_map if mapped else _copy)(stream, size - _CHECKSUM.size, checksum)
         self._position = _HEADER.size
         try:
             self.index = json.loads(str(self._bytes[self._end : trailer_offset], "utf-8"))
@@ -100,10 +102,36 @@ def _check_header(found: bytes) -> None:
         )
 
 
-def _checksum(stream: BinaryIO, size: int) -> int:
-    # Reading through the mapping would make every page of every weight resident.
+def _copy(stream: BinaryIO, size: int, checksum: int) -> memoryview:
+    try:
+        copy = aligned_bytes(size).data
+    except MemoryError:
+        raise ModelError(f"there is not enough memory for its {size:,} bytes") from None
+    for start, chunk in _verified_chunks(stream, size, checksum):
+        copy[start : start + len(chunk)] = chunk
+    return copy.toreadonly()
+
+
+def _map(stream: BinaryIO, size: int, checksum: int) -> memoryview:
+    # Checking through the mapping would make every page of every weight resident.
+    for _ in _verified_chunks(stream, size, checksum):
+        pass
+    return memoryview(mmap.mmap(stream.fileno(), size, access=mmap.ACCESS_READ))
+
+
+def _verified_chunks(stream: BinaryIO, size: int, checksum: int) -> Iterator[tuple[int, bytes]]:
+    """The first `size` bytes, with their offsets. Raises after the last if they are damaged."""
     stream.seek(0)
-    checksum = 0
+    found = 0
     for start in range(0, size, _CHUNK):
-        checksum = google_crc32c.extend(checksum, stream.read(min(_CHUNK, size - start)))
-    return checksum
+        chunk = _read(stream, min(_CHUNK, size - start))
+        found = google_crc32c.extend(found, chunk)
+        yield start, chunk
+    if found != checksum:
+        raise ModelError("the file is damaged: its checksum does not match")
+
+
+def _read(stream: BinaryIO, size: int) -> bytes:
+    if len(data := stream.read(size)) < size:
+        raise ModelError("the file was cut short while it was being read")
+    return data

@@ -3,6 +3,7 @@
 import base64
 import os
 import reprlib
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,22 +17,34 @@ from sparsejit.converter.sjit.tensors import read_tensor
 
 _Item = TypeVar("_Item")
 
+LARGEST_COPIED = 4 << 30  # bytes. A larger file may not fit in memory, so it is mapped.
+
 
 def read_sjit(path: str | os.PathLike[str]) -> Module:
-    """The module in the file, its weights mapped into memory. Raises ModelError on a bad file."""
+    """The module in the file. Raises ModelError on a bad file."""
     try:
-        return read_module(Path(path))
+        mapped = os.path.getsize(path) > LARGEST_COPIED
+        module = read_module(Path(path), mapped)
     except OSError as error:
         raise ModelError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
     except ModelError as error:
         raise ModelError(f"cannot read {os.fspath(path)}: {error}") from None
+    if mapped:
+        warnings.warn(
+            f"{os.fspath(path)} is over {LARGEST_COPIED >> 30} GiB, so it is mapped into memory, "
+            "not read. While the model is loaded, replace the file only by renaming another over "
+            "it: writing into it changes the answers, or kills the process.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+    return module
 
 
-def read_module(path: Path) -> Module:
+def read_module(path: Path, mapped: bool) -> Module:
     if path.exists() and not path.is_file():
         raise ModelError("it is not a regular file")
     with path.open("rb") as stream:
-        container = ContainerReader(stream)
+        container = ContainerReader(stream, mapped)
     module = _Decoder(container).module(container.index)
     ir.validate(module.graph)
     _check_specs("inputs", module.inputs, module.graph.inputs)

@@ -25,7 +25,7 @@ def write_sjit(module: Module, path: str | os.PathLike[str]) -> None:
             index = _Encoder(container).module(module)
             container.finish(json.dumps(index, separators=(",", ":"), default=int).encode())
         try:
-            read_module(staged)
+            read_module(staged, mapped=True)  # so that the weights are not held twice
         except ModelError as error:
             raise ModelError(f"the model cannot be saved as .sjit: {error}") from None
 

@@ -1,4 +1,5 @@
 import math
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from sparsejit.converter import ir
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Module, Spec, TensorType
 from sparsejit.converter.ir.ops.records import Feature, features_of
-from sparsejit.converter.sjit import read_sjit, write_sjit
+from sparsejit.converter.sjit import read_sjit, reader, write_sjit
 from tests.sjit.samples import sample_module
 
 
@@ -40,7 +41,7 @@ def test_everything_is_kept(path):
     assert list(found.inputs) == list(module.inputs)
     assert found.inputs["turns"].default == 2
     written = path.read_bytes()
-    write_sjit(found, path)  # over the file that it is mapped from
+    write_sjit(found, path)
     assert path.read_bytes() == written
 
 
@@ -105,18 +106,43 @@ def test_jax_uses_weights_where_they_lie(path):
 
 GROWTH = """
 import re, sys
-from sparsejit.converter.sjit import read_sjit
+from sparsejit.converter.sjit import reader
+reader.LARGEST_COPIED = int(sys.argv[2])
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
 before = peak()
-read_sjit(sys.argv[1])
+reader.read_sjit(sys.argv[1])
 print(peak() - before)
 """
 
 
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs Linux")
-def test_reading_does_not_make_weights_resident(path):
+@pytest.mark.parametrize(("largest_copied", "most"), [(1 << 30, 1.25), (0, 0.25)])
+def test_weights_are_held_once_or_mapped(path, largest_copied, most):
     table = np.ones(16 << 20, np.float32)
     write_sjit(returning(lambda: [ir.weight(table, "table")]), path)
-    growth = int(subprocess.check_output([sys.executable, "-c", GROWTH, path]))
-    assert growth < table.nbytes / 4
+    command = [sys.executable, "-c", GROWTH, path, str(largest_copied)]
+    assert int(subprocess.check_output(command)) < most * table.nbytes
+
+
+def test_a_loaded_model_does_not_follow_its_file(path):
+    ones, other = np.ones(5000, np.float32), path.with_name("other.sjit")
+    [loaded] = reloaded(returning(lambda: [ir.weight(ones, "w")]), path).graph.outputs
+    write_sjit(returning(lambda: [ir.weight(2 * ones, "w")]), other)
+    shutil.copyfile(other, path)
+    assert (loaded.data == 1).all()
+    path.write_bytes(b"")
+    assert (loaded.data == 1).all()
+    assert not loaded.data.flags.writeable
+
+
+def test_a_very_large_file_is_mapped_with_a_warning(path, monkeypatch):
+    monkeypatch.setattr(reader, "LARGEST_COPIED", 100)
+    write_sjit(module := sample_module(), path)
+    with pytest.warns(RuntimeWarning, match="is mapped into memory.*renaming"):
+        assert str(read_sjit(path).graph) == str(module.graph)
+    damaged = bytearray(path.read_bytes())
+    damaged[70] ^= 1
+    path.with_name("damaged.sjit").write_bytes(damaged)
+    with pytest.raises(ModelError, match="checksum does not match"):
+        read_sjit(path.with_name("damaged.sjit"))
