@@ -16,7 +16,7 @@ from jax_kernels.runtime.calling.conversion import as_array
 from sparsejit.converter import ir
 from sparsejit.converter.ir.ops.records import Feature
 from sparsejit.scoring.examples import name_of
-from sparsejit.scoring.fields import as_list
+from sparsejit.scoring.fields import as_list, scalars
 
 # Each message's fields, numbered from 1, with * before a repeated type. Maps are spelled as their
 # entries, whose keys can then be any bytes. An Example is a SequenceExample with no lists.
@@ -94,6 +94,6 @@ def _flatten(value: Any, flat: list[Any]) -> None:
         for item in value:
             _flatten(item, flat)
     elif isinstance(value, np.ndarray):
-        flat += value.ravel().tolist()
+        flat += scalars(value)
     else:
         flat.append(value)

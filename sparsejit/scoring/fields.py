@@ -40,6 +40,11 @@ def as_list(value: Any) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def scalars(array: ir.Array) -> list[Any]:
+    """The elements. Floats keep their type, which tells whether one can be taken as an integer."""
+    return list(array.flat) if ir.is_float(array.dtype) else array.ravel().tolist()
+
+
 def listed(names: Iterable[object]) -> str:
     return ", ".join(map(repr, names)) or "none"
 

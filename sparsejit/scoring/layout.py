@@ -15,7 +15,7 @@ from sparsejit.converter.errors import InputError, ModelError
 from sparsejit.converter.ir import Spec
 from sparsejit.scoring import examples
 from sparsejit.scoring.encoding import encode
-from sparsejit.scoring.fields import Field, Names, Note
+from sparsejit.scoring.fields import Field, Names, Note, scalars
 from sparsejit.scoring.sparse_rows import join_sparse
 
 Row = bytes | Mapping[str, Any]
@@ -130,7 +130,7 @@ class Layout:
 
 def _only(name: str, value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        value = value.tolist()
+        value = scalars(value)
     while isinstance(value, list | tuple):
         if len(value) != 1:
             raise InputError(f"'{name}' takes one value for each row, not {len(value)}")

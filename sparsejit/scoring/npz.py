@@ -14,6 +14,7 @@ from numpy.lib import format as npy
 from sparsejit.converter import limits
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.ir import Array
+from sparsejit.scoring.fields import scalars
 from sparsejit.scoring.records import Record
 
 # What zipfile, and NumPy's parser of headers, raise for a damaged file.
@@ -91,7 +92,7 @@ class Npz:
         with self._explained():
             streams = [member.chunks(batch_size) for member in self._members.values()]
             for chunks in zip(*streams, strict=True):
-                columns = [chunk.tolist() if chunk.ndim == 1 else chunk for chunk in chunks]
+                columns = [scalars(chunk) if chunk.ndim == 1 else chunk for chunk in chunks]
                 for values in zip(*columns, strict=True):
                     yield Record(dict(zip(self.names, values, strict=True)))
 

@@ -3,6 +3,7 @@
 import numbers
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from jax_kernels import native
@@ -110,7 +111,32 @@ def _numbers(name: str, given: Any, declared: TensorType) -> Array:
         raise InputError(
             f"input '{name}' must be {declared}, which cannot hold {value}{given_type}"
         )
+    inexact = ir.is_integer(dtype) and array.dtype.kind not in "biu"
+    if inexact and (large := _first_large_float(given)) is not None:
+        raise InputError(
+            f"input '{name}' must be {declared}, and the {large.dtype} {float(large):.1f} may have "
+            f"lost digits: from 2**{_precision(large.dtype)} on, that type cannot tell whole "
+            "numbers apart. Give integers, with no decimal point or exponent"
+        )
     return converted
+
+
+def _precision(dtype: np.dtype) -> int:
+    return int(ml_dtypes.finfo(dtype).nmant) + 1
+
+
+def _first_large_float(given: Any) -> np.generic | None:
+    """A float that more than one integer rounds to. Each is judged by the type that it came in."""
+    if isinstance(given, int) or (isinstance(given, float) and abs(given) < 2**53):
+        return None
+    if isinstance(given, list | tuple):
+        return next((x for x in map(_first_large_float, given) if x is not None), None)
+    array = np.asarray(given)
+    if array.dtype == object and (array.ndim or array is given):
+        return _first_large_float(array.ravel().tolist())
+    if not ir.is_float(array.dtype):
+        return None
+    return next(iter(array[np.abs(array) >= 2.0 ** _precision(array.dtype)]), None)
 
 
 def _changed(array: Array, converted: Array) -> Array:
