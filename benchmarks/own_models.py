@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.kernel_peers import optional
-from jax_kernels.host.record_writer import encode_example
+from sparsejit.converter.protos.examples import encode_example
 
 Request = dict[str, np.ndarray]
 TABLE_ROWS, WIDTH, IDS_PER_ROW = 100_000, 64, 20

@@ -1,4 +1,4 @@
-"""TensorProto messages, in the packed form in which TensorFlow serializes sparse tensors."""
+"""Pieces of a tensor as serialized TensorProto messages, and back."""
 
 import itertools
 import math
@@ -6,50 +6,16 @@ import math
 import numpy as np
 
 from jax_kernels.host.arrays import Array, elements, row_lengths, splits_of, tensor
-from jax_kernels.host.record_writer import _field, _varint
-from jax_kernels.host.wire import MalformedError, Reader, delimited
-from sparsejit.converter.errors import InputError
-from sparsejit.converter.limits import check_allocation
-
-_TYPE_NUMBERS = {
-    "float32": 1,
-    "float64": 2,
-    "int32": 3,
-    "uint8": 4,
-    "int16": 5,
-    "int8": 6,
-    "object": 7,
-    "int64": 9,
-    "bool": 10,
-    "bfloat16": 14,
-    "uint16": 17,
-    "float16": 19,
-    "uint32": 22,
-    "uint64": 23,
-}
-_NUMBER = 1 << 3  # the tag of a tensor's type, and of an axis's size
-_SHAPE, _AXIS, _CONTENT, _STRING = 2, 2, 4, 8  # field numbers
+from sparsejit.converter import protos
+from sparsejit.converter.errors import InputError, ModelError
+from sparsejit.converter.protos import tensors
 
 
 def encode_tensors(x: Array, splits: Array) -> Array:
     """One message for each piece x[splits[i]:splits[i + 1]]."""
     row_lengths(splits, len(x) if x.ndim else -1)
-    return tensor(_encode(x[start:stop]) for start, stop in itertools.pairwise(splits.tolist()))
-
-
-def _encode(x: Array) -> bytes:
-    if x.dtype == object:
-        strings = elements(x)
-        content = b"".join([*(_varint(len(string)) for string in strings), *strings])
-    else:
-        content = x.tobytes()
-    shape = b"".join(_field(_AXIS, _number(size)) for size in x.shape)
-    head = _number(_TYPE_NUMBERS[x.dtype.name]) + _field(_SHAPE, shape)
-    return head + _field(_CONTENT, content) if content else head
-
-
-def _number(value: int) -> bytes:
-    return bytes([_NUMBER]) + _varint(value) if value else b""
+    pieces = (x[start:stop] for start, stop in itertools.pairwise(splits.tolist()))
+    return tensor(tensors.encode_tensor(piece).SerializeToString() for piece in pieces)
 
 
 def decode_tensors(messages: Array, dtype: np.dtype, rank: int) -> tuple[Array, Array]:
@@ -57,11 +23,12 @@ def decode_tensors(messages: Array, dtype: np.dtype, rank: int) -> tuple[Array, 
     pieces = []
     for position, message in enumerate(elements(messages)):
         try:
-            pieces.append(_TensorReader(message, strict=True).tensor(dtype, rank))
-        except MalformedError:
-            wanted = "string" if dtype == np.dtype(object) else dtype
+            pieces.append(_decode(message, dtype, rank))
+        except ModelError as error:  # here the bytes are the request's
+            wanted = "string" if dtype == tensors.STRING else dtype
             raise InputError(
-                f"string {position} is not a packed tensor of type {wanted} and rank {rank}"
+                f"string {position} is not a packed tensor of type {wanted} and rank {rank}: "
+                f"{error}"
             ) from None
     if len({piece.shape[1:] for piece in pieces}) > 1:
         raise InputError("the serialized tensors differ in shape after their first axis")
@@ -69,49 +36,14 @@ def decode_tensors(messages: Array, dtype: np.dtype, rank: int) -> tuple[Array, 
     return joined, splits_of([len(piece) for piece in pieces])
 
 
-class _TensorReader(Reader):
-    def tensor(self, dtype: np.dtype, rank: int) -> Array:
-        type_number, shape, content, strings = 0, list[int](), b"", []
-        while not self.done:
-            if self.accept(_NUMBER):
-                type_number = self._varint()
-            elif self.accept(delimited(_SHAPE)):
-                shape += self._nested()._sizes()
-            elif self.accept(delimited(_CONTENT)):
-                content = self.string()
-            elif self.accept(delimited(_STRING)):  # as tf.io.serialize_tensor lists them
-                strings.append(self.string())
-            else:
-                self.skip_field()
-        if type_number != _TYPE_NUMBERS[dtype.name] or len(shape) != rank:
-            raise MalformedError
-        check_allocation(shape, dtype.itemsize)
-        size = math.prod(shape)
-        if dtype == np.dtype(object):
-            flat = tensor(_TensorReader(content, True)._strings(size) if content else strings)
-        elif len(content) % dtype.itemsize:
-            raise MalformedError
-        else:
-            flat = np.frombuffer(content, dtype)
-        if flat.size != size:
-            raise MalformedError
-        return (flat.view(np.uint8) != 0 if dtype.kind == "b" else flat).reshape(shape)
-
-    def _nested(self) -> "_TensorReader":
-        return _TensorReader(self.string(), strict=True)
-
-    def _sizes(self) -> list[int]:
-        sizes = []
-        while not self.done:
-            self.expect(delimited(_AXIS))
-            axis = self._nested()
-            sizes.append(axis._varint() if axis.accept(_NUMBER) else 0)
-        return sizes
-
-    def _strings(self, count: int) -> list[bytes]:
-        """Packed strings are all the lengths, then all the bytes."""
-        lengths = [self._varint() for _ in range(count)]
-        strings = [self._take(length) for length in lengths]
-        if not self.done:
-            raise MalformedError
-        return strings
+def _decode(message: bytes, dtype: np.dtype, rank: int) -> Array:
+    proto = protos.parse_binary("TensorProto", message, "it")
+    _, shape = tensors.decode_layout(proto.dtype, proto.tensor_shape)
+    if proto.dtype != tensors.encode_dtype(dtype) or len(shape) != rank:
+        raise ModelError(f"it has type {tensors.decode_dtype(proto.dtype)} and rank {len(shape)}")
+    # tf.io.serialize_tensor lists strings. Values that are left out would let a short message claim
+    # much memory, and a message that was cut short pass as zeros.
+    listed = len(proto.string_val) if dtype == tensors.STRING else 0
+    if not proto.tensor_content and listed != math.prod(shape):
+        raise ModelError("its values are missing")
+    return tensors.decode_tensor(proto)

@@ -7,6 +7,7 @@ from typing import Any
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir.interpreter import Binder
 from sparsejit.converter.lowering import Lowering
+from sparsejit.converter.protos.tensors import decode_dtype
 from sparsejit.converter.tf.files import Ref, Signature, TfModel, parse_graph_def, structures
 from sparsejit.converter.tf.files.call_signature import (
     CALL,
@@ -17,7 +18,6 @@ from sparsejit.converter.tf.files.call_signature import (
 from sparsejit.converter.tf.files.graphs import parse_ref
 from sparsejit.converter.tf.files.signatures import select_outputs, sparse_parts
 from sparsejit.converter.tf.files.structures import Path, Spec
-from sparsejit.converter.tf.files.tensors import decode_dtype
 from sparsejit.converter.tf.importer import TfFrontEnd
 
 

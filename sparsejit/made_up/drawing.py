@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from jax_kernels.host.record_writer import encode_example, encode_sequence_example
 from sparsejit.converter import ir, limits
 from sparsejit.converter.ir import Array, Spec
 from sparsejit.converter.ir.graph import SPARSE_PARTS
 from sparsejit.converter.ir.ops.records import Feature
+from sparsejit.converter.protos.examples import encode_example, encode_sequence_example
 from sparsejit.made_up.hints import Hints
 
 Choice = tuple[str, str]  # whose it is, and what it decides

@@ -14,11 +14,11 @@ from apache_beam.ml.inference.base import RunInference
 from apache_beam.testing.util import assert_that, equal_to
 
 from examples import beam_pipeline
-from jax_kernels.host.record_writer import encode_example
 from sparsejit import InputError, ModelError
 from sparsejit.beam import ModelHandler
 from sparsejit.cli import main
 from sparsejit.converter.ir import FLOAT32, Spec
+from sparsejit.converter.protos.examples import encode_example
 from sparsejit.converter.tf.files.tfrecord import write_records
 from tests.cli import models
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from jax_kernels.host.record_writer import encode_example
 from sparsejit.converter import ir
 from sparsejit.converter.ir import FLOAT32, INT64, STRING, Spec
 from sparsejit.converter.ir.ops.records import Feature, parse
+from sparsejit.converter.protos.examples import encode_example
 from sparsejit.converter.sjit import write_sjit
 
 PRICES = np.arange(100, dtype=np.float32) / 4

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jax_kernels.host.record_writer import encode_example
 from sparsejit.converter import ir
 from sparsejit.converter.ir import FLOAT32, INT64, STRING, Spec
 from sparsejit.converter.ir.ops.records import Feature, parse
+from sparsejit.converter.protos.examples import encode_example
 from sparsejit.converter.tf.files.tfrecord import write_records
 from tests.cli import models
 from tests.cli.models import shop_record, shop_result

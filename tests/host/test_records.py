@@ -3,9 +3,9 @@ import pytest
 import tensorflow as tf
 
 from jax_kernels import native
-from jax_kernels.host.record_writer import encode_example, encode_sequence_example
 from jax_kernels.host.records import Feature, parser
 from sparsejit.converter.errors import InputError
+from sparsejit.converter.protos.examples import encode_example, encode_sequence_example
 from tests.host.oracle import REJECTED, ours, random_strings, strings, theirs
 
 DTYPES = STRING, FLOAT32, INT64 = np.dtype(object), np.dtype(np.float32), np.dtype(np.int64)
@@ -240,3 +240,11 @@ def test_the_writer_agrees_with_protobuf():
 def test_the_writer_rejects_what_a_list_cannot_hold(values):
     with pytest.raises(InputError, match="feature 'x'"):
         encode_example({"x": values})
+
+
+def test_tensorflow_parses_an_empty_name_and_a_list_with_no_steps():
+    record = encode_sequence_example({"": 7}, {"steps": []})
+    context, lists = tf.io.parse_single_sequence_example(
+        record, {"": tf.io.FixedLenFeature([], tf.int64)}, {"steps": tf.io.VarLenFeature(tf.int64)}
+    )
+    assert (context[""].numpy(), lists["steps"].dense_shape[0].numpy()) == (7, 0)

@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 import tensorflow as tf
 
-from jax_kernels.host.record_writer import encode_example, encode_sequence_example
 from sparsejit.conformance.compare.answers import Answer
 from sparsejit.conformance.compare.recordings import save_recording
+from sparsejit.converter.protos.examples import encode_example, encode_sequence_example
 from sparsejit.converter.sjit import write_sjit
 from tests.cli import models
 from tests.models.harness import save_function, save_session, v1

@@ -16,8 +16,8 @@ from google.protobuf import text_format
 import sparsejit
 from sparsejit.cli.running import run
 from sparsejit.conformance.compare.recordings import read_recording
+from sparsejit.converter import protos
 from sparsejit.converter.sjit.container import ALIGNMENT, ContainerWriter
-from sparsejit.converter.tf.files import protos
 from sparsejit.converter.tf.files.checksums import crc32c, masked
 from sparsejit.converter.tf.files.sorted_table import read_table
 from sparsejit.converter.tf.files.tfrecord import write_records

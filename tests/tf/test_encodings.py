@@ -22,7 +22,8 @@ def deserialize(serialized, dtype=tf.float32):
 
 def test_the_bytes_are_tensorflows():
     def function(indices, values, shape):
-        kinds = [tf.as_string(values), *(tf.cast(abs(values), dtype) for dtype in DTYPES)]
+        texts = [tf.as_string(values), tf.as_string(values, width=200)]
+        kinds = [*texts, *(tf.cast(abs(values), dtype) for dtype in DTYPES)]
         strings = [serialize(raw.SerializeSparse, indices, x, shape) for x in kinds]
         return strings, [deserialize(s, x.dtype)[1] for s, x in zip(strings, kinds, strict=True)]
 

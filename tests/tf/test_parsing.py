@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from jax_kernels.host.record_writer import encode_example, encode_sequence_example
 from sparsejit.converter import ir
 from sparsejit.converter.errors import UnsupportedOpError
+from sparsejit.converter.protos.examples import encode_example, encode_sequence_example
 from tests.tf.harness import assert_matches, lower
 
 raw = tf.raw_ops

@@ -5,7 +5,7 @@ import sys
 
 from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2, tensor_bundle_pb2
 
-from sparsejit.converter.tf.files import protos
+from sparsejit.converter import protos
 from sparsejit.converter.tf.files.op_defs import output_args, standard_outputs
 from tests.tf_files.op_table import is_plain, registered_ops
 

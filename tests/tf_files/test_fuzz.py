@@ -11,8 +11,9 @@ import shutil
 import numpy as np
 import pytest
 
+from sparsejit.converter import protos
 from sparsejit.converter.errors import InputError, ModelError
-from sparsejit.converter.tf.files import Checkpoint, protos, read_model
+from sparsejit.converter.tf.files import Checkpoint, read_model
 from sparsejit.converter.tf.files.folder import Folder
 from sparsejit.converter.tf.files.sorted_table import read_table
 from sparsejit.converter.tf.files.tfrecord import read_records, write_records

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from sparsejit.converter.errors import ModelError
-from sparsejit.converter.tf.files.protos import Proto
-from sparsejit.converter.tf.files.tensors import decode_dtype, decode_shape, decode_tensor
+from sparsejit.converter.protos import Proto
+from sparsejit.converter.protos.tensors import decode_dtype, decode_shape, decode_tensor
 from sparsejit.converter.tf.files.types import FunctionRef
 
 

@@ -7,20 +7,20 @@ from typing import BinaryIO
 
 import numpy as np
 
-from sparsejit.converter import limits
+from sparsejit.converter import limits, protos
 from sparsejit.converter.aligned import aligned_bytes
 from sparsejit.converter.errors import ModelError
-from sparsejit.converter.tf.files import protos, slices
-from sparsejit.converter.tf.files.checksums import crc32c, extend_crc32c, masked
-from sparsejit.converter.tf.files.folder import Folder
-from sparsejit.converter.tf.files.slices import Box
-from sparsejit.converter.tf.files.sorted_table import read_table
-from sparsejit.converter.tf.files.tensors import (
+from sparsejit.converter.protos.tensors import (
     STRING,
     decode_layout,
     decode_string_lengths,
     split_strings,
 )
+from sparsejit.converter.tf.files import slices
+from sparsejit.converter.tf.files.checksums import crc32c, extend_crc32c, masked
+from sparsejit.converter.tf.files.folder import Folder
+from sparsejit.converter.tf.files.slices import Box
+from sparsejit.converter.tf.files.sorted_table import read_table
 
 _BUNDLE_VERSION = 1
 _BIG_ENDIAN = protos.ENUMS["Endianness"]["BIG"]

@@ -7,10 +7,10 @@ that function's real arguments, provided that the function is an attribute of th
 from collections.abc import Iterator, Mapping
 
 from sparsejit.converter.errors import ModelError
+from sparsejit.converter.protos.tensors import INT64
 from sparsejit.converter.tf.files.graphs import callee
 from sparsejit.converter.tf.files.object_graph import ObjectGraph
 from sparsejit.converter.tf.files.structures import specs
-from sparsejit.converter.tf.files.tensors import INT64
 from sparsejit.converter.tf.files.types import Ref, Shape, Signature, Sparse, Tensor, TfGraph
 
 _WRAPPERS = 3  # how many calls deep the user's function may be

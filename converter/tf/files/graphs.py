@@ -5,10 +5,10 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 
 from sparsejit.converter import limits
 from sparsejit.converter.errors import ModelError
+from sparsejit.converter.protos import Proto
+from sparsejit.converter.protos.tensors import decode_dtype
 from sparsejit.converter.tf.files.attributes import Attributes
 from sparsejit.converter.tf.files.op_defs import OpDefs
-from sparsejit.converter.tf.files.protos import Proto
-from sparsejit.converter.tf.files.tensors import decode_dtype
 from sparsejit.converter.tf.files.types import FunctionRef, Ref, TfGraph, TfNode
 
 _INDEX = re.compile(r"[0-9]{1,9}")

@@ -5,8 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from sparsejit.converter import protos
 from sparsejit.converter.errors import ModelError
-from sparsejit.converter.tf.files import bare_graph, protos
+from sparsejit.converter.protos import Proto
+from sparsejit.converter.tf.files import bare_graph
 from sparsejit.converter.tf.files.call_signature import CALL, add_call, find_call
 from sparsejit.converter.tf.files.captures import Captures
 from sparsejit.converter.tf.files.checkpoint import Checkpoint
@@ -20,7 +22,6 @@ from sparsejit.converter.tf.files.folder import (
 from sparsejit.converter.tf.files.graphs import Functions, ancestors, find_ref, read_main_graph
 from sparsejit.converter.tf.files.object_graph import ObjectGraph
 from sparsejit.converter.tf.files.op_defs import OpDefs
-from sparsejit.converter.tf.files.protos import Proto
 from sparsejit.converter.tf.files.signatures import listing, read_signature, select_outputs
 from sparsejit.converter.tf.files.types import Signature, TfGraph
 

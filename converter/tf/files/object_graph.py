@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sparsejit.converter.errors import ModelError
-from sparsejit.converter.tf.files.protos import Proto
+from sparsejit.converter.protos import Proto
 from sparsejit.converter.tf.files.structures import decode_structure, specs
 from sparsejit.converter.tf.files.types import TfGraph
 

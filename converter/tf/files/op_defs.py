@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sparsejit.converter.errors import ModelError
-from sparsejit.converter.tf.files.protos import Proto
+from sparsejit.converter.protos import Proto
 from sparsejit.converter.tf.files.types import TfNode
 
 OUTPUTS_TABLE = Path(__file__).with_name("op_outputs.txt")

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from sparsejit.converter.errors import ModelError
+from sparsejit.converter.protos import ENUMS, Proto
+from sparsejit.converter.protos.tensors import INT64, decode_dtype, decode_shape, decode_tensor
 from sparsejit.converter.tf.files.graphs import find_ref
-from sparsejit.converter.tf.files.protos import ENUMS, Proto
-from sparsejit.converter.tf.files.tensors import INT64, decode_dtype, decode_shape, decode_tensor
 from sparsejit.converter.tf.files.types import DType, Ref, Shape, Signature, Sparse, Tensor, TfGraph
 
 SPARSE_SPEC = ENUMS["TypeSpecClass"]["SPARSE_TENSOR_SPEC"]

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sparsejit.converter.errors import ModelError
-from sparsejit.converter.tf.files.protos import Proto
+from sparsejit.converter.protos import Proto
 
 Box: TypeAlias = tuple[range, ...]
 Extent: TypeAlias = tuple[int, int]  # a start and a length

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from sparsejit.converter.errors import ModelError
-from sparsejit.converter.tf.files.protos import Proto
+from sparsejit.converter.protos import Proto
+from sparsejit.converter.protos.tensors import decode_dtype, decode_shape
 from sparsejit.converter.tf.files.signatures import RAGGED_SPEC, SPARSE_SPEC, sparse_parts
-from sparsejit.converter.tf.files.tensors import decode_dtype, decode_shape
 from sparsejit.converter.tf.files.types import DType, Shape
 
 Path: TypeAlias = tuple[str | int, ...]

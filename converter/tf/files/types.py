@@ -6,19 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from sparsejit.converter.protos.tensors import DType, OpaqueType, Shape
 
-@dataclass(frozen=True)
-class OpaqueType:
-    """A TensorFlow type with no NumPy dtype: "resource", "variant", "qint8" and so on."""
-
-    name: str
-
-    def __str__(self) -> str:
-        return self.name
-
-
-DType: TypeAlias = np.dtype | OpaqueType
-Shape: TypeAlias = tuple[int | None, ...] | None  # None is an unknown rank
 Ref: TypeAlias = tuple[str, int]  # a node or function argument, and a flat output index
 
 # What a bare GraphDef says about most of its outputs.

@@ -1,15 +1,16 @@
-"""Types, shapes and tensors, from their protobuf form."""
+"""Types, shapes and tensors, to and from their protobuf form."""
 
 import functools
 import itertools
 import math
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from sparsejit.converter import limits
 from sparsejit.converter.errors import ModelError
-from sparsejit.converter.tf.files.protos import DATA_TYPES, REF_OFFSET, Proto
-from sparsejit.converter.tf.files.types import DType, OpaqueType, Shape
+from sparsejit.converter.protos.messages import DATA_TYPES, REF_OFFSET, Proto, message_class
 
 STRING = np.dtype(object)
 INT64 = np.dtype(np.int64)
@@ -33,6 +34,25 @@ _LISTED_IN: dict[str, tuple[str, type]] = {
     "complex128": ("dcomplex_val", np.float64),
     "object": ("string_val", object),
 }
+_TYPE_NUMBERS = {_NUMPY_NAMES.get(name, name): number for number, name in enumerate(DATA_TYPES)}
+
+
+@dataclass(frozen=True)
+class OpaqueType:
+    """A TensorFlow type with no NumPy dtype: "resource", "variant", "qint8" and so on."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+DType: TypeAlias = np.dtype | OpaqueType
+Shape: TypeAlias = tuple[int | None, ...] | None  # None is an unknown rank
+
+
+def encode_dtype(dtype: np.dtype) -> int:
+    return _TYPE_NUMBERS[dtype.name]
 
 
 @functools.lru_cache(maxsize=256)
@@ -69,6 +89,27 @@ def decode_layout(dtype_number: int, shape_proto: Proto) -> tuple[np.dtype, tupl
     if 0 in dims:  # no stored bytes vouch for the other dimensions
         limits.check_allocation(dims, dtype.itemsize, ModelError)
     return dtype, dims
+
+
+def encode_tensor(x: np.ndarray) -> Proto:
+    """In the packed form, in which TensorFlow serializes the parts of a sparse tensor."""
+    content = _pack_strings(x.ravel().tolist()) if x.dtype == STRING else x.tobytes()
+    proto = message_class("TensorProto")(dtype=encode_dtype(x.dtype), tensor_content=content)
+    proto.tensor_shape.SetInParent()
+    for size in x.shape:
+        proto.tensor_shape.dim.add(size=size)
+    return proto
+
+
+def _pack_strings(strings: list[bytes]) -> bytes:
+    """All the lengths, as varints, and then all the bytes."""
+    lengths = bytearray()
+    for length in map(len, strings):
+        while length >= 0x80:
+            lengths.append(length & 0x7F | 0x80)
+            length >>= 7
+        lengths.append(length)
+    return b"".join([lengths, *strings])
 
 
 def decode_tensor(proto: Proto) -> np.ndarray:

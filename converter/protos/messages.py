@@ -1,4 +1,4 @@
-"""The parts of TensorFlow's protobuf messages that are read, in a private descriptor pool.
+"""The parts of TensorFlow's protobuf messages that are used, in a private descriptor pool.
 
 The pool is private because TensorFlow registers the same names in the default one.
 """
@@ -125,6 +125,21 @@ MESSAGES = {
     "Extent": "start=1:int64 length=2:|int64",
 }
 
+# These maps are spelled as their entries, which then keep the order they were given and may have
+# any bytes as a key. The key is a oneof so that an empty one is written, as TensorFlow requires.
+_RECORD_MESSAGES = {
+    "SequenceExample": "context=1:Features feature_lists=2:FeatureLists",
+    "Features": "feature=1:*FeatureEntry",
+    "FeatureEntry": "key=1:|bytes value=2:Feature",
+    "FeatureLists": "feature_list=1:*FeatureListEntry",
+    "FeatureListEntry": "key=1:|bytes value=2:FeatureList",
+    "FeatureList": "feature=1:*Feature",
+    "Feature": "bytes_list=1:|BytesList float_list=2:|FloatList int64_list=3:|Int64List",
+    "BytesList": "value=1:*bytes",
+    "FloatList": "value=1:*float",
+    "Int64List": "value=1:*int64",
+}
+
 _Field = descriptor_pb2.FieldDescriptorProto
 _FIELD = re.compile(r"(\w+)=(\d+):([*%|]?)(\w+)")
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
@@ -171,7 +186,7 @@ def _pool() -> descriptor_pool.DescriptorPool:
         enum = file.enum_type.add(name=name)
         for value_name, number in values.items():
             enum.value.add(name=value_name, number=number)
-    for name, fields in MESSAGES.items():
+    for name, fields in (MESSAGES | _RECORD_MESSAGES).items():
         _add_message(file, name, fields)
     pool = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(any_pb2.DESCRIPTOR.serialized_pb)
