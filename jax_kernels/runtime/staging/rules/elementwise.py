@@ -11,6 +11,7 @@ from jax import lax
 from jax_kernels.runtime.sizes.polynomials import total
 from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.rules.broadcasting import broadcast
+from jax_kernels.runtime.staging.rules.fusion_guards import converted, extreme_of_pair
 from jax_kernels.runtime.staging.tensor import Tensor, resized, rule
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
@@ -60,8 +61,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "floor_mod": jnp.mod,
     "truncate_mod": lax.rem,
     "power": _power,
-    "maximum": lax.max,
-    "minimum": lax.min,
+    "maximum": functools.partial(extreme_of_pair, lax.max),
+    "minimum": functools.partial(extreme_of_pair, lax.min),
     "equal": lax.eq,
     "not_equal": lax.ne,
     "less": lax.lt,
@@ -113,7 +114,7 @@ def cast(context: Context, x: Tensor, *, dtype: np.dtype) -> Tensor:
         data = jnp.trunc(lax.convert_element_type(data, jnp.promote_types(np.float32, x.dtype)))
         inside = (data >= float(limit.min)) & (data < float(limit.max + 1))
         data = jnp.where(inside, data.astype(via), via.type(limit.min))
-    return Tensor(dtype, x.dims, lax.convert_element_type(data, dtype))
+    return Tensor(dtype, x.dims, converted(data, dtype))
 
 
 @rule("bitcast")

@@ -1,5 +1,6 @@
 """Contractions, sliding windows and random numbers."""
 
+import functools
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ from jax import lax
 from jax_kernels.runtime.sizes.polynomials import Extent, Size
 from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.rules.broadcasting import align, with_rank
+from jax_kernels.runtime.staging.rules.fusion_guards import extreme_of_groups
 from jax_kernels.runtime.staging.rules.reductions import widened
 from jax_kernels.runtime.staging.tensor import Tensor, replaced, resized, resized_axis, rule
 from sparsejit.converter import ir
@@ -147,16 +149,20 @@ def pool(
     data, counts = _windows(
         context, x, ir.identity_of(kind, x.dtype), window, strides, dilations, padding
     )
-    data = lax.reduce_window(
-        data,
-        ir.identity_of(kind, np.dtype(data.dtype)),
-        lax.add if kind == "sum" else lax.max,
-        (1, *window, 1),
-        (1, *strides, 1),
-        ((0, 0), *padding, (0, 0)),
+    slide = functools.partial(
+        lax.reduce_window,
+        window_dimensions=(1, *window, 1),
+        window_strides=(1, *strides, 1),
+        padding=((0, 0), *padding, (0, 0)),
         window_dilation=(1, *dilations, 1),
     )
-    return context.tensor(data.astype(x.dtype), (x.dims[0], *counts, x.dims[-1]))
+    identity = ir.identity_of(kind, np.dtype(data.dtype))
+    pooled = slide(data, identity, lax.add if kind == "sum" else lax.max)
+    # Windows that overlap are no reduction of a reshaped tensor, and stay with XLA's own loops.
+    per_axis = zip(window, strides, pooled.shape[1:-1], strict=True)
+    if kind == "max" and not any(size > stride and count > 1 for size, stride, count in per_axis):
+        pooled = extreme_of_groups(pooled, data, lambda nan: slide(nan, False, lax.bitwise_or))
+    return context.tensor(pooled.astype(x.dtype), (x.dims[0], *counts, x.dims[-1]))
 
 
 @rule("random")

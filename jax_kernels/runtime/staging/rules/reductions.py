@@ -1,5 +1,6 @@
 """Ops that look along an axis, and so must not see its padding."""
 
+import functools
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ from jax import lax
 
 from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.rules.broadcasting import entries
+from jax_kernels.runtime.staging.rules.fusion_guards import extreme_of_groups
 from jax_kernels.runtime.staging.tensor import Tensor, positions, replaced, resized_axis, rule
 from jax_kernels.runtime.staging.walker import axis_in
 from sparsejit.converter import ir
@@ -29,10 +31,13 @@ def reduce(context: Context, x: Tensor, *, kind: str, axes: Any, keepdims: bool)
     gone = list(range(x.rank)) if axes is None else sorted({axis_in(x, axis) for axis in axes})
     identity = ir.identity_of(kind, x.dtype)
     data = widened(context.masked(x, identity, gone))
-    options = {"dtype": data.dtype} if kind in ("sum", "prod") else {}
-    if 0 in data.shape and not options:
-        options = {"initial": identity}
-    data = getattr(jnp, kind)(data, gone, keepdims=keepdims, **options)
+    along = functools.partial(getattr(jnp, kind), data, gone, keepdims=keepdims)
+    if kind in ("sum", "prod"):
+        data = along(dtype=data.dtype)
+    elif 0 in data.shape:
+        data = along(initial=identity)
+    else:
+        data = extreme_of_groups(along(), data, lambda nan: nan.any(gone, keepdims=keepdims))
     dims = [1 if i in gone else dim for i, dim in enumerate(x.dims) if keepdims or i not in gone]
     return Tensor(x.dtype, tuple(dims), lax.convert_element_type(data, x.dtype))
 
@@ -53,7 +58,10 @@ def arg_reduce(context: Context, x: Tensor, *, kind: str, axis: int) -> Tensor:
 
 @rule("cumulative")
 def cumulative(context: Context, x: Tensor, *, kind: str, axis: int) -> Tensor:
-    data = _SCANS[kind](widened(x.data), axis_in(x, axis))
+    axis = axis_in(x, axis)
+    data = _SCANS[kind](widened(x.data), axis)
+    if kind in ("max", "min"):
+        data = extreme_of_groups(data, x.data, lambda nan: nan.cumsum(axis, np.int32) > 0)
     return Tensor(x.dtype, x.dims, lax.convert_element_type(data, x.dtype))
 
 
