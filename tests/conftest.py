@@ -4,6 +4,10 @@ import sys
 from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# TensorFlow's own kernels are the oracle. oneDNN's, which it picks on some CPUs, misshape the
+# convolution of an empty batch.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+os.environ["SPARSEJIT_STRICT"] = "1"  # a TypeError in a lowering is our bug, not a refusal
 
 
 def pytest_addoption(parser):

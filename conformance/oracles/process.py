@@ -99,6 +99,8 @@ class _Worker:
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
             "CUDA_VISIBLE_DEVICES": "",  # the CPU kernels are the reference, and JAX has the GPU
             "TF_CPP_MIN_LOG_LEVEL": "3",
+            # Some CPUs turn oneDNN on, and its kernels misshape the convolution of an empty batch.
+            "TF_ENABLE_ONEDNN_OPTS": "0",
         }
         module = f"{__package__}.worker"
         with far_end:
