@@ -15,6 +15,7 @@ from sparsejit.converter.ir.interpreter import Binder
 from sparsejit.converter.lowering import Known, Lowering, Refused, declare_inputs
 from sparsejit.converter.tf.custom import with_variants
 from sparsejit.converter.tf.files import Sparse, Tensor, TfModel
+from sparsejit.converter.tf.files.bare_graph import constant_default, scalar_means_unknown
 from sparsejit.converter.tf.files.types import UNKNOWN_TYPE
 from sparsejit.converter.tf.frames import Frame, ModelState, Ref, run
 from sparsejit.converter.tf.handles import Resource
@@ -22,8 +23,6 @@ from sparsejit.converter.tf.ops.variables import stored
 from sparsejit.converter.tf.registry import LOWERINGS
 
 _TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
-# Up to this GraphDef version, a placeholder of unknown shape was written as a scalar.
-_LAST_AMBIGUOUS_SCALAR = 21
 _UNTYPED = np.dtype("void")  # an output of a bare GraphDef, until it has been lowered
 
 
@@ -116,12 +115,11 @@ class TfFrontEnd:
         if isinstance(entry, Sparse):
             known = spec.shape is None and declared and declared[0] is not None
             return dataclasses.replace(spec, shape=(None,) * declared[0]) if known else spec
-        if declared == () and self.model.producer <= _LAST_AMBIGUOUS_SCALAR:
+        if declared == () and scalar_means_unknown(node, self.model.producer):
             return dataclasses.replace(spec, shape=spec.shape or None)
         default = spec.default
-        if default is None and node.op == "PlaceholderWithDefault" and node.inputs:
-            origin = self.model.graph.nodes.get(node.inputs[0][0])
-            default = origin.attrs.get("value") if origin and origin.op == "Const" else None
+        if default is None and node.op == "PlaceholderWithDefault":
+            default = constant_default(self.model.graph, node)
         shape = declared if spec.shape is None else spec.shape
         return dataclasses.replace(spec, shape=shape, default=default)
 

@@ -29,7 +29,7 @@ _NOT_AN_ANSWER = re.compile(
     r"Const|Placeholder.*|Var(iable.*|HandleOp|IsInitializedOp)|IsVariableInitialized"
     r"|ReadVariableOp|Assign.*|(Sparse)?Apply.*|.*Summary.*|.*HashTable.*|(Ref)?(Switch|Exit)"
 )
-_LAST_PRODUCER_WITH_VAGUE_SCALARS = 21  # until then, a Placeholder's shape [] also meant "unknown"
+_LAST_PRODUCER_WITH_VAGUE_SCALARS = 21
 _NAMES_SHOWN = 20
 _MAX_SINKS = 4096
 
@@ -59,6 +59,21 @@ def table_initializers(graph: TfGraph) -> list[str]:
     external = (n for n in graph.nodes.values() if n.op in _FED_OPS or _SAVER_OP.fullmatch(n.op))
     excluded = _descendants(graph, external)
     return [name for name in names if name not in excluded]
+
+
+def scalar_means_unknown(placeholder: TfNode, producer: int) -> bool:
+    """Early versions wrote a plain Placeholder's unknown shape as []."""
+    return placeholder.op == "Placeholder" and producer <= _LAST_PRODUCER_WITH_VAGUE_SCALARS
+
+
+def constant_default(graph: TfGraph, placeholder: TfNode) -> np.ndarray | None:
+    """The Const behind a PlaceholderWithDefault. Freezing leaves an Identity after a variable's."""
+    node, seen = placeholder, set[str]()
+    while (node is placeholder or node.op == "Identity") and node.inputs and node.name not in seen:
+        seen.add(node.name)
+        node = graph.nodes.get(node.inputs[0][0], node)
+    value = node.attrs.get("value") if node.op == "Const" else None
+    return value if isinstance(value, np.ndarray) else None
 
 
 def _descendants(graph: TfGraph, roots: Iterable[TfNode]) -> set[str]:
@@ -119,8 +134,8 @@ def _describe(node: TfNode, index: int, producer: int) -> Tensor:
     shape = node.attrs.get("shape")
     if typed is None or not _is_shape(shape):
         raise ModelError(f"the placeholder {node.name!r} has no valid dtype and shape")
-    vague = node.op == "Placeholder" and producer <= _LAST_PRODUCER_WITH_VAGUE_SCALARS
-    return Tensor(ref, typed, None if vague and shape == () else shape)
+    vague = shape == () and scalar_means_unknown(node, producer)
+    return Tensor(ref, typed, None if vague else shape)
 
 
 def _is_shape(value: object) -> bool:
