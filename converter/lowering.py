@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import inspect
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from sparsejit.converter import ir
 from sparsejit.converter.errors import Error, UnsupportedOpError
+from sparsejit.converter.fitting import Parameters
 from sparsejit.converter.ir import Array, Module, NeedsStatic, Source, Spec, TensorType, Value
 
 Level = Literal["rank", "shape", "value"]
@@ -65,10 +68,17 @@ class Lowering:
             if name not in self.attrs and name not in self.ignored and not implied(name):
                 raise Unsupported(f"attribute '{name}'")
         given = {k: _decoded(attrs[k], hint) for k, hint in self.attrs.items() if k in attrs}
+        if misfit := self._parameters.misfit(operands, given):
+            raise Unsupported(f"malformed node: {misfit}")
         results = self.function(*([site] if self.wants_site else []), *operands, **given)
         if results is None:
             return []
         return list(results) if isinstance(results, list | tuple) else [results]
+
+    @functools.cached_property
+    def _parameters(self) -> Parameters:
+        """On first use, when every name in its annotations is defined."""
+        return Parameters(self.function, self.wants_site)
 
 
 def _decoded(attr: Any, hint: Any) -> Any:
@@ -148,8 +158,13 @@ def attempt(source: Source, lower: Callable[[], list[Any]]) -> list[Any] | Refus
         return Refused(source, str(needs), needs=needs)
     except (Unsupported, Error) as error:
         return Refused(source, str(error))
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        # A file may give any op any operands and attributes.
+    except (AttributeError, TypeError) as error:
+        # Ours: a bug, or a check that is missing. It need not stop a model that skips the node.
+        if os.environ.get("SPARSEJIT_STRICT") == "1":
+            raise
+        return Refused(source, f"sparsejit failed on it: {type(error).__name__}: {error}")
+    except (ArithmeticError, LookupError, ValueError) as error:
+        # Operands and attributes of the right kinds may still hold any numbers.
         return Refused(source, f"malformed node: {type(error).__name__}: {error}")
     if (noted := _noted.get(None)) is not None and not ir.current().depth:
         noted.pop(source, None)

@@ -22,7 +22,7 @@ LIMITS = {"SPARSEJIT_MAX_TENSOR_BYTES": str(1 << 24), "SPARSEJIT_MAX_LOOP_TURNS"
 
 
 def main(samples, first, stop):
-    os.environ.update(LIMITS)
+    os.environ.update(LIMITS, SPARSEJIT_STRICT="1")
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     faulthandler.enable()
 
@@ -45,7 +45,7 @@ def main(samples, first, stop):
         with contextlib.ExitStack() as stack:
             stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
             if not bench.jitted:
-                stack.enter_context(mock.patch.object(session, "Executable", in_numpy))
+                stack.enter_context(mock.patch.object(session, "Pipeline", in_numpy))
             try:
                 TARGETS[name](bench, random.Random(seed))
             except sparsejit.Error:

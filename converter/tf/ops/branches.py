@@ -29,6 +29,8 @@ def with_operands(
     `apply(function, operands)` lowers one of its functions into the current builder. The first
     `deciding` operands are tensors. The rest may be Refused, which matters only if they are used.
     """
+    if len(node.inputs) < deciding:
+        return Refused(frame.source(node), "malformed node: it has no input to decide by")
     refusals = [(yield frame.effects(node.controls))]
     operands = yield frame.tensors(node.inputs)
     operands[:deciding] = [frame.read(node, x) for x in operands[:deciding]]

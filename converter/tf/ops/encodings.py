@@ -109,16 +109,20 @@ def _serialize_rows(indices: Value, values: Value, splits: Value, shape: Value) 
 
 
 @lowers("SerializeSparse")
-def serialize(*operands: Value, out_type: Any = ir.STRING) -> Value | SparseVariant:
-    x = coo.checked(*operands)
+def serialize(
+    indices: Value, values: Value, shape: Value, *, out_type: Any = ir.STRING
+) -> Value | SparseVariant:
+    x = coo.checked(indices, values, shape)
     if out_type != ir.STRING:
         return SparseVariant(x, by_row=False)
     return _serialize_rows(x.indices, x.values, ir.vector(0, ir.dim(x.values, 0)), x.shape)[0]
 
 
 @lowers("SerializeManySparse")
-def serialize_many(*operands: Value, out_type: Any = ir.STRING) -> Value | SparseVariant:
-    x = coo.checked(*operands)
+def serialize_many(
+    indices: Value, values: Value, shape: Value, *, out_type: Any = ir.STRING
+) -> Value | SparseVariant:
+    x = coo.checked(indices, values, shape)
     coo.require_rank_at_least(x.shape, 2)
     coo.require_inside(x.indices, x.shape)
     coo.require_ordered(x.indices)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Value
 from sparsejit.converter.tf.ops.operands import require_equal, require_same_shape, size_along
@@ -23,7 +25,7 @@ def batch_mat_mul_v2(
     *,
     adj_x: bool = False,
     adj_y: bool = False,
-    Tout: Any = None,
+    Tout: np.dtype | None = None,
 ) -> Value:
     if Tout is not None:
         a, b = ir.cast(a, Tout), ir.cast(b, Tout)

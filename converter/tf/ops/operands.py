@@ -4,6 +4,15 @@ from typing import Any
 
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Value
+from sparsejit.converter.lowering import Unsupported
+
+_LONGEST_VECTOR = 1 << 16  # whose elements become a node each
+
+
+def require_count(operands: tuple[Value, ...], count: int) -> None:
+    """For a lowering that takes its many inputs as one list."""
+    if len(operands) != count:
+        raise Unsupported(f"malformed node: it has {len(operands)} inputs, and needs {count}")
 
 
 def static_int(operand: Value) -> int:
@@ -22,6 +31,8 @@ def distinct_axes(x: Value, axes: Value) -> list[int]:
 
 def elements(vector: Value) -> list[int | Value]:
     """The elements of a short integer vector: numbers where known, else int64 scalars."""
+    if (vector.dim(0) or 0) > _LONGEST_VECTOR:
+        raise Unsupported(f"a list of sizes or axes cannot have {vector.dim(0):,} elements")
     known = vector.known_elements() or (None,) * vector.static_dim(0)
     wide = ir.int64(vector) if None in known else vector
     return [wide[i] if item is None else item for i, item in enumerate(known)]

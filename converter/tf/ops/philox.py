@@ -5,7 +5,6 @@ Each 32-bit word is held in a uint64, so that one multiplication gives both halv
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -90,7 +89,7 @@ def key_counter_and_algorithm(seed: Value) -> tuple[Value, Value, Value]:
 
 @lowers("StatelessRandomUniformV2")
 def uniform_v2(
-    shape: Value, key: Value, counter: Value, alg: Value, *, dtype: Any = ir.FLOAT32
+    shape: Value, key: Value, counter: Value, alg: Value, *, dtype: np.dtype = ir.FLOAT32
 ) -> Value:
     words = _blocks(shape, key, counter, alg, dtype == ir.FLOAT64)
     return _arranged(_fractions(words, dtype), shape)
@@ -98,7 +97,7 @@ def uniform_v2(
 
 @lowers("StatelessRandomNormalV2")
 def normal_v2(
-    shape: Value, key: Value, counter: Value, alg: Value, *, dtype: Any = ir.FLOAT32
+    shape: Value, key: Value, counter: Value, alg: Value, *, dtype: np.dtype = ir.FLOAT32
 ) -> Value:
     """The Box-Muller transform."""
     words = _blocks(shape, key, counter, alg, dtype == ir.FLOAT64)
@@ -117,7 +116,7 @@ def _bits(shape: Value, key: Value, counter: Value, alg: Value, dtype: np.dtype)
 
 @lowers("StatelessRandomUniformFullIntV2")
 def full_int_v2(
-    shape: Value, key: Value, counter: Value, alg: Value, *, dtype: Any = UINT64
+    shape: Value, key: Value, counter: Value, alg: Value, *, dtype: np.dtype = UINT64
 ) -> Value:
     return ir.cast(_bits(shape, key, counter, alg, dtype), dtype)
 
@@ -130,17 +129,17 @@ def uniform_int_v2(
 
 
 @lowers("StatelessRandomUniform")
-def uniform(shape: Value, seed: Value, *, dtype: Any = ir.FLOAT32) -> Value:
+def uniform(shape: Value, seed: Value, *, dtype: np.dtype = ir.FLOAT32) -> Value:
     return uniform_v2(shape, *key_counter_and_algorithm(seed), dtype=dtype)
 
 
 @lowers("StatelessRandomNormal")
-def normal(shape: Value, seed: Value, *, dtype: Any = ir.FLOAT32) -> Value:
+def normal(shape: Value, seed: Value, *, dtype: np.dtype = ir.FLOAT32) -> Value:
     return normal_v2(shape, *key_counter_and_algorithm(seed), dtype=dtype)
 
 
 @lowers("StatelessRandomUniformFullInt")
-def full_int(shape: Value, seed: Value, *, dtype: Any = UINT64) -> Value:
+def full_int(shape: Value, seed: Value, *, dtype: np.dtype = UINT64) -> Value:
     return full_int_v2(shape, *key_counter_and_algorithm(seed), dtype=dtype)
 
 

@@ -28,7 +28,7 @@ def into_range(bits: Value, low: Value, high: Value) -> Value:
 
 
 @lowers("RandomUniform", ignore=_SEEDS)
-def random_uniform(shape: Value, *, dtype: Any) -> Value:
+def random_uniform(shape: Value, *, dtype: np.dtype) -> Value:
     return _uniform(shape, dtype)
 
 
@@ -39,19 +39,19 @@ def random_uniform_int(shape: Value, low: Value, high: Value) -> Value:
 
 
 @lowers("RandomStandardNormal", ignore=_SEEDS)
-def random_normal(shape: Value, *, dtype: Any) -> Value:
+def random_normal(shape: Value, *, dtype: np.dtype) -> Value:
     return ir.random(ir.int64(shape), dtype=dtype, distribution="normal")
 
 
 @lowers("TruncatedNormal", ignore=_SEEDS)
-def truncated_normal(shape: Value, *, dtype: Any) -> Value:
+def truncated_normal(shape: Value, *, dtype: np.dtype) -> Value:
     """Within two standard deviations, by inverting the distribution function."""
     centred = _uniform(shape, accumulator(dtype)) * 2 - 1
     return ir.cast(ir.clip(ir.erfinv(centred * math.erf(2**0.5)) * 2**0.5, -2, 2), dtype)
 
 
 @lowers("Multinomial", ignore=_SEEDS)
-def multinomial(logits: Value, count: Value, *, output_dtype: Any = ir.INT64) -> Value:
+def multinomial(logits: Value, count: Value, *, output_dtype: np.dtype = ir.INT64) -> Value:
     """A class whose logit is not finite is never drawn."""
     logits = ir.cast(ir.with_rank(logits, 2), ir.FLOAT64)
     ir.check(ir.dim(logits, 1) > 0, message="there are no classes to draw from")

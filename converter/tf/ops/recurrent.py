@@ -5,6 +5,7 @@ from typing import Any
 
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Value
+from sparsejit.converter.tf.ops.operands import require_count
 from sparsejit.converter.tf.ops.slicing import split
 from sparsejit.converter.tf.registry import lowers
 
@@ -84,6 +85,7 @@ def lstm_cell(
 def block_lstm(
     *operands: Value, forget_bias: float = 1.0, cell_clip: float = 3.0, use_peephole: bool = False
 ) -> list[Value]:
+    require_count(operands, 9)
     return _Lstm(operands[4:], "icfo", forget_bias, cell_clip, use_peephole).run(*operands[:4])
 
 
@@ -91,4 +93,5 @@ def block_lstm(
 def block_lstm_v2(
     *operands: Value, cell_clip: float = 0.0, use_peephole: bool = False
 ) -> list[Value]:
+    require_count(operands, 9)
     return _Lstm(operands[4:], "ifco", 0.0, cell_clip, use_peephole).run(*operands[:4])

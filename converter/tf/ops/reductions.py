@@ -58,12 +58,12 @@ def l2_loss(x: Value) -> Value:
 
 
 @lowers("ArgMax")
-def arg_max(x: Value, axis: Value, *, output_type: Any = ir.INT64) -> Value:
+def arg_max(x: Value, axis: Value, *, output_type: np.dtype = ir.INT64) -> Value:
     return ir.cast(ir.arg_reduce(x, kind="max", axis=static_int(axis)), output_type)
 
 
 @lowers("ArgMin")
-def arg_min(x: Value, axis: Value, *, output_type: Any = ir.INT64) -> Value:
+def arg_min(x: Value, axis: Value, *, output_type: np.dtype = ir.INT64) -> Value:
     return ir.cast(ir.arg_reduce(x, kind="min", axis=static_int(axis)), output_type)
 
 
@@ -125,7 +125,7 @@ def softmax_cross_entropy(logits: Value, labels: Value) -> tuple[Value, Value]:
 
 
 @lowers("TopKV2", ignore=["sorted"])
-def top_k_v2(x: Value, k: Value, *, index_type: Any = ir.INT32) -> tuple[Value, Value]:
+def top_k_v2(x: Value, k: Value, *, index_type: np.dtype = ir.INT32) -> tuple[Value, Value]:
     values, positions = ir.top_k(x, ir.int64(k))
     return values, ir.cast(positions, index_type)
 
@@ -175,7 +175,7 @@ def in_top_k(predictions: Value, targets: Value, *, k: int) -> Value:
 
 
 def _bound(side: str) -> Callable[..., Value]:
-    def lower(ordered: Value, queries: Value, *, out_type: Any = ir.INT32) -> Value:
+    def lower(ordered: Value, queries: Value, *, out_type: np.dtype = ir.INT32) -> Value:
         ordered, queries = ir.with_rank(ordered, 2), ir.with_rank(queries, 2)
         if ordered.dim(0) == queries.dim(0) == 1:
             ordered = ir.squeeze(ordered, axes=[0])

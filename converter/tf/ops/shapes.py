@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Value
 from sparsejit.converter.lowering import Unsupported
@@ -13,7 +15,7 @@ from sparsejit.converter.tf.registry import lowers
 
 
 @lowers("Shape", "ShapeN")
-def shapes(*tensors: Value | RaggedVariant, out_type: Any = ir.INT32) -> list[Value]:
+def shapes(*tensors: Value | RaggedVariant, out_type: np.dtype = ir.INT32) -> list[Value]:
     def shape(x: Value | RaggedVariant) -> Any:
         return ir.vector(x.row_count()) if isinstance(x, RaggedVariant) else ir.shape(x)
 
@@ -21,7 +23,7 @@ def shapes(*tensors: Value | RaggedVariant, out_type: Any = ir.INT32) -> list[Va
 
 
 @lowers("Size")
-def size(x: Value, *, out_type: Any = ir.INT32) -> Value:
+def size(x: Value, *, out_type: np.dtype = ir.INT32) -> Value:
     is_vector = x.shape is not None and x.rank == 1
     return ir.cast(ir.dim(x, 0) if is_vector else ir.size(x), out_type)
 
@@ -99,7 +101,7 @@ def fill(shape: Value, value: Value) -> Value:
 
 
 @lowers("Empty", ignore=["init"])
-def empty(shape: Value, *, dtype: Any) -> Value:
+def empty(shape: Value, *, dtype: np.dtype) -> Value:
     return ir.zeros(ir.int64(shape), real_dtype(dtype))
 
 

@@ -9,7 +9,7 @@ from sparsejit.converter.ir import Value
 from sparsejit.converter.ir.ops.reductions import accumulator
 from sparsejit.converter.tf.ops import coo
 from sparsejit.converter.tf.ops.coo import Coo
-from sparsejit.converter.tf.ops.operands import require_equal, static_ints
+from sparsejit.converter.tf.ops.operands import require_count, require_equal, static_ints
 from sparsejit.converter.tf.registry import lowers
 
 
@@ -44,6 +44,7 @@ def _union(a: Coo, b: Coo) -> _Union:
 @lowers("SparseAdd")
 def sparse_add(*operands: Value) -> Coo:
     """Only a sum of two entries is held to the threshold, which NaN fails."""
+    require_count(operands, 7)
     a, b, threshold = coo.checked(*operands[:3]), coo.checked(*operands[3:6]), operands[6]
     coo.require_rank_at_least(a.shape, 1)
     union = _union(a, b)
@@ -54,6 +55,7 @@ def sparse_add(*operands: Value) -> Coo:
 
 
 def sparse_extreme(choose: Callable[[Value, Value], Value], *operands: Value) -> list[Value]:
+    require_count(operands, 6)
     union = _union(coo.checked(*operands[:3]), coo.checked(*operands[3:]))
     return coo.retained(union.leads, union.indices, choose(union.own, union.other))
 
@@ -169,6 +171,7 @@ def _projected(x: Coo, axes: Value, keep_dims: bool) -> Coo:
 
 def reduce_to_dense(kind: str, *operands: Value, keep_dims: bool = False) -> Value:
     """Absent cells take no part, and a result that no entry reaches is 0."""
+    require_count(operands, 4)
     indices, values, shape = _projected(coo.checked(*operands[:3]), operands[3], keep_dims)
     base = ir.zeros(shape, values.dtype)
     if kind == "max":  # start each cell from one of its own entries
@@ -178,6 +181,7 @@ def reduce_to_dense(kind: str, *operands: Value, keep_dims: bool = False) -> Val
 
 
 def reduce_to_sparse(kind: str, *operands: Value, keep_dims: bool = False) -> Coo:
+    require_count(operands, 4)
     indices, values, shape = _projected(coo.checked(*operands[:3]), operands[3], keep_dims)
     return Coo(*coo.combined(indices, values, kind), shape)
 
