@@ -12,7 +12,8 @@ their modules: `ir.text`, `ir.records` and `ir.serialized`.
 """
 
 # ruff: noqa: F401, F403
-from sparsejit.converter.ir.builder import OPS, Builder, Op, as_value, constant, current, weight
+from sparsejit.converter.ir import syntax
+from sparsejit.converter.ir.builder import Builder, as_value, constant, current, weight
 from sparsejit.converter.ir.compose import *
 from sparsejit.converter.ir.graph import (
     Graph,
@@ -24,6 +25,7 @@ from sparsejit.converter.ir.graph import (
     Value,
     part_names,
 )
+from sparsejit.converter.ir.op import OPS, Op
 from sparsejit.converter.ir.ops import records, serialized, text
 from sparsejit.converter.ir.ops.control import branch, check, custom, join_branches, loop
 from sparsejit.converter.ir.ops.elementwise import *

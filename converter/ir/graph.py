@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,15 +17,6 @@ class NeedsStatic(Exception):
     def __init__(self, value: Value, what: Literal["rank", "shape", "value"]) -> None:
         super().__init__(f"the {what} of an operand must be known before the model runs")
         self.value, self.what = value, what
-
-
-def _operator(op: str, *, reflected: bool = False) -> Any:
-    def method(*operands: Any) -> Value:
-        from sparsejit.converter.ir.builder import OPS
-
-        return OPS[op](*(operands[::-1] if reflected else operands))
-
-    return method
 
 
 class Value:
@@ -45,7 +36,7 @@ class Value:
         self.weight_name = weight_name  # a weight can be trained, so it is never folded away
         self.producer: Node | None = None
         self.index = 0
-        self.partial: Array | None = None  # of a small integer tensor: its elements, int or None
+        self.partial: Array | None = None  # the elements that `sizes.Numbers` knows, if any
 
     @property
     def dtype(self) -> np.dtype:
@@ -97,11 +88,6 @@ class Value:
             return (None,) * self.shape[0] if self.shape[0] <= MAX_RANK else None
         return None
 
-    def __getitem__(self, key: Any) -> Value:
-        from sparsejit.converter.ir.compose import subscript
-
-        return subscript(self, key)
-
     def __iter__(self) -> Iterator[Value]:
         return (self[i] for i in range(self.static_dim(0)))
 
@@ -111,17 +97,29 @@ class Value:
     def __repr__(self) -> str:
         return f"<Value {self.type}>"
 
-    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
-    __floordiv__ = _operator("floor_divide")
-    __rfloordiv__ = _operator("floor_divide", reflected=True)
-    __mod__, __rmod__ = _operator("floor_mod"), _operator("floor_mod", reflected=True)
-    __lt__, __gt__ = _operator("less"), _operator("less", reflected=True)
-    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", reflected=True)
-    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
-    __neg__, __invert__ = _operator("negative"), _operator("not")
+    # `syntax` supplies these.
+    __add__: ClassVar[Callable[..., Any]]
+    __radd__: ClassVar[Callable[..., Any]]
+    __sub__: ClassVar[Callable[..., Any]]
+    __rsub__: ClassVar[Callable[..., Any]]
+    __mul__: ClassVar[Callable[..., Any]]
+    __rmul__: ClassVar[Callable[..., Any]]
+    __truediv__: ClassVar[Callable[..., Any]]
+    __rtruediv__: ClassVar[Callable[..., Any]]
+    __floordiv__: ClassVar[Callable[..., Any]]
+    __rfloordiv__: ClassVar[Callable[..., Any]]
+    __mod__: ClassVar[Callable[..., Any]]
+    __rmod__: ClassVar[Callable[..., Any]]
+    __lt__: ClassVar[Callable[..., Any]]
+    __gt__: ClassVar[Callable[..., Any]]
+    __le__: ClassVar[Callable[..., Any]]
+    __ge__: ClassVar[Callable[..., Any]]
+    __and__: ClassVar[Callable[..., Any]]
+    __or__: ClassVar[Callable[..., Any]]
+    __xor__: ClassVar[Callable[..., Any]]
+    __neg__: ClassVar[Callable[..., Any]]
+    __invert__: ClassVar[Callable[..., Any]]
+    __getitem__: ClassVar[Callable[[Value, Any], Value]]
 
 
 MAX_RANK = 32
@@ -176,11 +174,6 @@ class Graph:
             used += node.inputs
             used += [output for subgraph in node.subgraphs for output in subgraph.outputs]
         return list(dict.fromkeys(value for value in used if value.data is not None))
-
-    def __str__(self) -> str:
-        from sparsejit.converter.ir.printing import format_graph
-
-        return format_graph(self)
 
 
 SPARSE_PARTS = ("indices", "values", "dense_shape")

@@ -9,8 +9,8 @@ import numpy as np
 
 from sparsejit.converter import limits
 from sparsejit.converter.errors import Error, InputError, ModelError
-from sparsejit.converter.ir.builder import OPS
 from sparsejit.converter.ir.graph import Graph, Node, Value
+from sparsejit.converter.ir.op import OPS
 from sparsejit.converter.ir.ops.control import truth
 from sparsejit.converter.ir.types import Array
 

@@ -1,8 +1,8 @@
 """Checking that a graph is well formed."""
 
 from sparsejit.converter.errors import ModelError
-from sparsejit.converter.ir.builder import OPS
 from sparsejit.converter.ir.graph import Graph, NeedsStatic, Node, Value
+from sparsejit.converter.ir.op import OPS
 from sparsejit.converter.ir.types import BOOL, DTYPES, TensorType, fits
 
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Value
-from sparsejit.converter.passes.rewriting import made_by
-from sparsejit.converter.passes.symbols import Symbol, Symbols
+from sparsejit.converter.ir.sizes import Symbol, Symbols
+from sparsejit.converter.passes.rewriting import made_by, materialize
 
 # These raise on some integers, and the earlier list may hold entries that were dropped for that.
 _PARTIAL = {"divide", "floor_divide", "floor_mod", "truncate_mod", "power"}
@@ -70,7 +70,7 @@ class Views(dict[Value, View]):
 
     def _length(self, x: Value) -> Value:
         token = self.symbols.length(x)
-        return ir.dim(x, 0) if token is None else self.symbols.materialize(token)
+        return ir.dim(x, 0) if token is None else materialize(token)
 
     def _numbering(self, x: Value) -> Value:
         numbers: Value = ir.iota(self._length(x))

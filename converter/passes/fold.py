@@ -6,8 +6,8 @@ from typing import Any
 
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Graph, Node, Value
-from sparsejit.converter.passes.rewriting import made_by, rewrite
-from sparsejit.converter.passes.symbols import Symbol, Symbols
+from sparsejit.converter.ir.sizes import Symbol, Symbols
+from sparsejit.converter.passes.rewriting import made_by, materialize, rewrite
 
 
 def fold(graph: Graph) -> Graph:
@@ -37,7 +37,11 @@ class _Folder:
     def _respelled(self, x: Value) -> Value:
         """Equal sizes become one value, which depends on no more than it must."""
         tokens = self.symbols.tokens(x) if x.producer else None
-        if not tokens or any(isinstance(t, Symbol) and t.value is x for t in tokens):
+        origins = [token.value for token in tokens or () if isinstance(token, Symbol)]
+        if not tokens or x in origins:
+            return x
+        # A branch or a loop that measured strings would have to run on the host.
+        if ir.current().depth and any(origin.dtype == ir.STRING for origin in origins):
             return x
         return self._spell(tokens, x.type)
 
@@ -52,7 +56,7 @@ class _Folder:
                     self._spell(tokens, ir.TensorType(ir.INT64, type.shape)), type.dtype
                 )
             elif type.shape == ():
-                spelled = self.symbols.materialize(tokens[0])
+                spelled = materialize(tokens[0])
             elif len(tokens) == 1:
                 spelled = ir.vector(self._spell(tokens, ir.TensorType(ir.INT64, ())))
             else:

@@ -7,7 +7,7 @@ from typing import Any
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Graph, Node, Value
 from sparsejit.converter.passes.entry_views import Distinct, Filled, Kept, Views
-from sparsejit.converter.passes.rewriting import holds, made_by, rewrite
+from sparsejit.converter.passes.rewriting import holds, made_by, materialize, rewrite
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ class _Fuser:
             return None
         if length is None:
             return None
-        count = self.symbols.materialize(length)
+        count = materialize(length)
         filled = self._filled_rows(rows)
         bag = self._summed(updates, rows, count)
         if bag is None or (filled is None and bag.table.shape == (1, 1)):

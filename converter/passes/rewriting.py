@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Graph, Node, Value
+from sparsejit.converter.ir.sizes import Symbol, Token
 
 # Given a node and its rebuilt operands: the values to use in place of its results, or None.
 Rule = Callable[[Node, Sequence[Value]], Sequence[Value] | Value | None]
@@ -67,6 +68,15 @@ def _emit(
         )
     results: Sequence[Value] | Value = ir.OPS[node.op](*operands, **attrs)
     return results
+
+
+def materialize(token: Token) -> Value:
+    """The token as an int64 scalar, computed from where it first appears."""
+    if not isinstance(token, Symbol):
+        return ir.constant(token)
+    if token.is_length:
+        return ir.dim(token.value, token.position)
+    return ir.int64(token.value[token.position] if token.value.shape else token.value)
 
 
 def holds(graph: Graph, *ops: str) -> bool:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from sparsejit.converter.errors import InputError, ModelError
-from sparsejit.converter.ir.builder import Builder, as_value, core_op, current
+from sparsejit.converter.ir.builder import Builder, as_value, current
 from sparsejit.converter.ir.graph import Graph, Value
+from sparsejit.converter.ir.op import core_op
 from sparsejit.converter.ir.ops.elementwise import shared_dtype
 from sparsejit.converter.ir.types import Array, TensorType, common_shape
 
@@ -65,7 +66,7 @@ def while_node(*operands: Value, condition: Graph, body: Graph) -> tuple[TensorT
     return tuple(value.type for value in body.inputs[: len(body.outputs)])
 
 
-@core_op()
+@core_op(sizes="shape_operands")
 def custom(
     *operands: Value,
     name: str,

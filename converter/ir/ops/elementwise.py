@@ -8,8 +8,14 @@ import numpy as np
 
 from sparsejit.converter import limits
 from sparsejit.converter.errors import InputError, ModelError
-from sparsejit.converter.ir.builder import ALL, Op, core_op
 from sparsejit.converter.ir.graph import Value
+from sparsejit.converter.ir.op import ALL, Op, core_op
+from sparsejit.converter.ir.sizes.rules import (
+    broadcast_dims,
+    each,
+    each_division,
+    each_logical,
+)
 from sparsejit.converter.ir.types import (
     BOOL,
     DTYPES,
@@ -65,7 +71,9 @@ def _row(name: str, function: Callable[..., Any], kinds: str, result: np.dtype |
         _check_broadcast(operands)
         return np.asarray(function(*operands), operands[0].dtype if result is None else result)
 
-    ELEMENTWISE[name] = core_op(name, same_dtype=ALL, evaluate=evaluate)(infer)
+    ELEMENTWISE[name] = core_op(
+        name, same_dtype=ALL, evaluate=evaluate, derive_dims=broadcast_dims
+    )(infer)
     return ELEMENTWISE[name]
 
 
@@ -147,8 +155,32 @@ not_equal = _row("not_equal", np.not_equal, "bifs", BOOL)
 less = _row("less", np.less, "if", BOOL)
 less_equal = _row("less_equal", np.less_equal, "if", BOOL)
 
+# The ops that sizes are computed with. `z` is the Arithmetic of whichever tracker asks.
+negative.arithmetic = each(lambda z, a: z.subtract(0, a))
+absolute.arithmetic = each(lambda z, a: z.maximum(a, z.subtract(0, a)))
+add.arithmetic = each(lambda z, a, b: z.add(a, b))
+subtract.arithmetic = each(lambda z, a, b: z.subtract(a, b))
+multiply.arithmetic = each(lambda z, a, b: z.multiply(a, b))
+divide.arithmetic = each_division(lambda z, a, b: z.floor_divide(a, b), truncates=True)
+floor_divide.arithmetic = each_division(lambda z, a, b: z.floor_divide(a, b))
+floor_mod.arithmetic = each_division(lambda z, a, b: z.floor_mod(a, b))
+truncate_mod.arithmetic = each_division(lambda z, a, b: z.floor_mod(a, b), truncates=True)
+maximum.arithmetic = each(lambda z, a, b: z.maximum(a, b))
+minimum.arithmetic = each(lambda z, a, b: z.minimum(a, b))
+equal.arithmetic = each(lambda z, a, b: z.equal(a, b))
+not_equal.arithmetic = each(lambda z, a, b: z.subtract(1, z.equal(a, b)))
+less.arithmetic = each(lambda z, a, b: z.less(a, b))
+less_equal.arithmetic = each(lambda z, a, b: z.subtract(1, z.less(b, a)))
+not_.arithmetic = each_logical(lambda z, a: z.subtract(1, a))
+and_.arithmetic = each_logical(lambda z, a, b: z.minimum(a, b))
+or_.arithmetic = each_logical(lambda z, a, b: z.maximum(a, b))
 
-@core_op(same_dtype=slice(1, 3))
+
+@core_op(
+    same_dtype=slice(1, 3),
+    arithmetic=each(lambda z, *operands: z.select(*operands)),
+    derive_dims=broadcast_dims,
+)
 def select(condition: Value, on_true: Value, on_false: Value) -> TensorType:
     shared_dtype("select", condition, kinds="b")
     shape = broadcast_shapes(condition.shape, on_true.shape, on_false.shape)
@@ -161,7 +193,7 @@ def _(*operands: Array) -> Array:
     return np.where(*operands)
 
 
-@core_op("cast")
+@core_op("cast", arithmetic=each(lambda z, a: a), copies_dims=True)
 def convert(x: Value, *, dtype: np.dtype) -> TensorType:
     """Integers wrap. Floats round toward zero; see `float_to_integer_via` for those too large."""
     if STRING in (x.dtype, dtype) or dtype not in DTYPES.values():
@@ -185,7 +217,7 @@ def _(x: Array, *, dtype: np.dtype) -> Array:
     return x.astype(dtype)
 
 
-@core_op()
+@core_op(copies_dims=True)
 def bitcast(x: Value, *, dtype: np.dtype) -> TensorType:
     """The same little-endian bytes. A narrower type adds a last axis; a wider one consumes it."""
     shared_dtype("bitcast", x, kinds="if")

@@ -12,10 +12,14 @@ import numpy as np
 
 from sparsejit.converter import limits
 from sparsejit.converter.errors import InputError, ModelError
-from sparsejit.converter.ir.builder import FIRST, core_op
 from sparsejit.converter.ir.graph import Value
+from sparsejit.converter.ir.op import FIRST, core_op
 from sparsejit.converter.ir.ops.elementwise import shared_dtype
 from sparsejit.converter.ir.ops.shapes import axis_of
+from sparsejit.converter.ir.sizes import Symbols
+from sparsejit.converter.ir.sizes.rules import (
+    Dims,
+)
 from sparsejit.converter.ir.types import (
     INT64,
     STRING,
@@ -69,7 +73,7 @@ def _lookup(x: Array, indices: Array, batch_dims: int, out_of_range: str) -> Arr
     return np.where(bad.any(-1).reshape(outer + (1,) * len(rest)), _zero(x.dtype), found)
 
 
-@core_op(moves=FIRST)
+@core_op(moves=FIRST, picks=True, copies_dims=True)
 def gather(
     x: Value,
     indices: Value,
@@ -110,7 +114,7 @@ def _(x: Array, indices: Array, *, axis: int, batch_dims: int, out_of_range: str
     return np.moveaxis(found, between, range(batch_dims, axis))
 
 
-@core_op(moves=FIRST)
+@core_op(moves=FIRST, picks=True)
 def gather_nd(
     x: Value, indices: Value, *, batch_dims: int = 0, out_of_range: OutOfRange = "error"
 ) -> TensorType:
@@ -122,6 +126,14 @@ def gather_nd(
     return TensorType(x.dtype, (*indices.shape[:-1], *x.shape[batch_dims + depth :]))
 
 
+@gather_nd.dims_rule
+def _(symbols: Symbols, x: Value, indices: Value, *, batch_dims: int, **_: Any) -> list[Dims]:
+    outer, inner, depth = symbols.dims(indices), symbols.dims(x), indices.dim(-1)
+    if outer is None or inner is None or depth is None:
+        return [None]
+    return [(*outer[:-1], *inner[batch_dims + depth :])]
+
+
 @gather_nd.evaluator
 def _(x: Array, indices: Array, *, batch_dims: int, out_of_range: str) -> Array:
     if indices.ndim <= batch_dims:
@@ -129,7 +141,7 @@ def _(x: Array, indices: Array, *, batch_dims: int, out_of_range: str) -> Array:
     return _lookup(x, indices, batch_dims, out_of_range)
 
 
-@core_op(moves=FIRST)
+@core_op(moves=FIRST, picks=True, copies_dims=True)
 def gather_elements(
     x: Value, indices: Value, *, axis: int, out_of_range: OutOfRange = "error"
 ) -> TensorType:
@@ -153,7 +165,7 @@ def _(x: Array, indices: Array, *, axis: int, out_of_range: str) -> Array:
     return x[tuple(grid)] if bad is None else np.where(bad, _zero(x.dtype), x[tuple(grid)])
 
 
-@core_op()
+@core_op(copies_dims=True)
 def scatter_nd(
     base: Value,
     indices: Value,
@@ -215,7 +227,7 @@ def _(mask: Array) -> Array:
     return mask.nonzero()[0][:, None] if mask.ndim == 1 else np.array(mask.nonzero(), INT64).T
 
 
-@core_op()
+@core_op(copies_dims=True)
 def unique(x: Value) -> tuple[TensorType, TensorType]:
     """For a vector: where each distinct value is first seen, and which of those each element is.
 

@@ -8,11 +8,17 @@ import numpy as np
 
 from sparsejit.converter import limits
 from sparsejit.converter.errors import InputError, ModelError
-from sparsejit.converter.ir.builder import core_op
 from sparsejit.converter.ir.graph import Value
+from sparsejit.converter.ir.op import LAST, core_op
 from sparsejit.converter.ir.ops.elementwise import shared_dtype
 from sparsejit.converter.ir.ops.reductions import UFUNCS, accumulator
 from sparsejit.converter.ir.ops.shapes import as_sizes, sizes_of
+from sparsejit.converter.ir.sizes import Symbols
+from sparsejit.converter.ir.sizes.rules import (
+    Dims,
+    broadcast,
+    given_dims,
+)
 from sparsejit.converter.ir.types import Array, Dim, TensorType, broadcast_shapes, identity_of
 
 Ints = tuple[int, ...]
@@ -30,6 +36,15 @@ def matmul(
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2]) or ()
     rows, columns = a.dim(-1 if transpose_a else -2), b.dim(-2 if transpose_b else -1)
     return TensorType(dtype, (*batch, rows, columns))
+
+
+@matmul.dims_rule
+def _(symbols: Symbols, a: Value, b: Value, *, transpose_a: bool, transpose_b: bool) -> list[Dims]:
+    left, right = symbols.dims(a), symbols.dims(b)
+    if left is None or right is None:
+        return [None]
+    batch = broadcast(left[:-2], right[:-2]) or ()
+    return [(*batch, left[-1 if transpose_a else -2], right[-2 if transpose_b else -1])]
 
 
 @matmul.evaluator
@@ -163,7 +178,7 @@ def _(x: Array, *, kind: str, **geometry: Any) -> Array:
     return total.astype(x.dtype)
 
 
-@core_op(pure=False)
+@core_op(pure=False, sizes=LAST, derive_dims=given_dims)
 def random(
     shape: Value, *, dtype: np.dtype, distribution: Literal["uniform", "normal"]
 ) -> TensorType:

@@ -11,9 +11,14 @@ import numpy as np
 
 from sparsejit.converter import limits
 from sparsejit.converter.errors import ModelError
-from sparsejit.converter.ir.builder import constant, core_op
+from sparsejit.converter.ir.builder import constant
 from sparsejit.converter.ir.graph import Node, Value
+from sparsejit.converter.ir.op import core_op
 from sparsejit.converter.ir.ops.elementwise import shared_dtype
+from sparsejit.converter.ir.sizes import NewSize, Symbols, Tracker
+from sparsejit.converter.ir.sizes.rules import (
+    Dims,
+)
 from sparsejit.converter.ir.types import (
     FLOAT32,
     INT64,
@@ -60,6 +65,35 @@ def parse_records(
     shared_dtype("parse_records", records, kinds="s")
     batch = records.shape if records.shape is not None and len(records.shape) <= 1 else None
     return tuple(t for f in _described(features, defaults) for t in _result_types(f, batch))
+
+
+@parse_records.dims_rule
+def _(symbols: Symbols, records: Value, *defaults: Value, features: Any, **_: Any) -> list[Dims]:
+    batch, splits = symbols.dims(records) or (), NewSize()
+    found: list[Dims] = []
+    for feature in _described(features, defaults):
+        if feature.layout == "sparse":
+            entries = NewSize()
+            found += [(entries, None), (entries,), None]
+        elif feature.layout == "ragged":
+            found += [None, (splits,), *[None] * feature.in_list]
+        else:
+            steps = [None] * (feature.layout == "padded")
+            found += [(*batch, *steps, *feature.shape), *[batch] * feature.in_list]
+    return found
+
+
+@parse_records.elements_rule
+def _(tracker: Tracker, records: Value, *defaults: Value, features: Any, **_: Any) -> list[Dims]:
+    """The dense shape of a sparse feature starts with the batch."""
+    batch = tracker.dims(records) or ()
+    found: list[Dims] = []
+    for feature in _described(features, defaults):
+        if feature.layout == "sparse":
+            found += [None, None, (*batch, *[None] * (1 + feature.in_list))]
+        else:
+            found += [None] * len(_result_types(feature, None))
+    return found
 
 
 def parse(

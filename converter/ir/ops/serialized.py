@@ -3,8 +3,8 @@
 import numpy as np
 
 from sparsejit.converter.errors import ModelError
-from sparsejit.converter.ir.builder import core_op
 from sparsejit.converter.ir.graph import MAX_RANK, Value
+from sparsejit.converter.ir.op import core_op
 from sparsejit.converter.ir.ops.elementwise import shared_dtype
 from sparsejit.converter.ir.types import DTYPES, INT64, STRING, TensorType
 

@@ -7,9 +7,16 @@ import numpy as np
 
 from sparsejit.converter import limits
 from sparsejit.converter.errors import InputError, ModelError
-from sparsejit.converter.ir.builder import ALL, FIRST, core_op
 from sparsejit.converter.ir.graph import MAX_RANK, Value
+from sparsejit.converter.ir.op import ALL, FIRST, LAST, core_op
 from sparsejit.converter.ir.ops.elementwise import shared_dtype
+from sparsejit.converter.ir.sizes import Symbols, Tracker
+from sparsejit.converter.ir.sizes.rules import (
+    Dims,
+    given_dims,
+    replaced,
+    reshaped,
+)
 from sparsejit.converter.ir.types import (
     INT64,
     Array,
@@ -65,12 +72,17 @@ def shape(x: Value) -> TensorType:
     return TensorType(INT64, (None if x.shape is None else len(x.shape),))
 
 
+@shape.elements_rule
+def _(tracker: Tracker, x: Value) -> list[Dims]:
+    return [tracker.dims(x)]
+
+
 @shape.evaluator
 def _(x: Array) -> Array:
     return np.array(x.shape, INT64)
 
 
-@core_op(moves=FIRST)
+@core_op(moves=FIRST, copies_dims=True)
 def ensure_shape(x: Value, *, shape: Shape) -> TensorType:
     """`x` itself, which must have this partly known shape."""
     if shape is None or x.shape is None or len(shape) != len(x.shape):
@@ -85,7 +97,7 @@ def _(x: Array, *, shape: Shape) -> Array:
     return x
 
 
-@core_op(moves=FIRST)
+@core_op(moves=FIRST, sizes=LAST)
 def reshape(x: Value, shape: Value) -> TensorType:
     """One -1 is inferred. A 0 is a real zero; beside a -1, zeros on both sides are left out."""
     dims, known = sizes_of(shape), shape.known_elements()
@@ -94,6 +106,11 @@ def reshape(x: Value, shape: Value) -> TensorType:
         if total is not None and rest:
             dims = with_dim(dims, known.index(-1), total // rest if rest > 0 else None)
     return TensorType(x.dtype, dims)
+
+
+@reshape.dims_rule
+def _(symbols: Symbols, x: Value, shape: Value) -> list[Dims]:
+    return [reshaped(symbols, symbols.dims(x), symbols.tokens(shape), infers_beside_zero=True)]
 
 
 def resolve_reshape(old: Sequence[int], new: Sequence[int]) -> list[int]:
@@ -114,7 +131,7 @@ def _(x: Array, shape: Array) -> Array:
     return x.reshape(dims)
 
 
-@core_op(moves=FIRST)
+@core_op(moves=FIRST, copies_dims=True)
 def expand_dims(x: Value, *, axes: tuple[int, ...]) -> TensorType:
     """Axes of size 1, at these positions of the result."""
     if x.shape is None:
@@ -135,7 +152,7 @@ def _(x: Array, *, axes: tuple[int, ...]) -> Array:
     return x.reshape(dims)
 
 
-@core_op(moves=FIRST)
+@core_op(moves=FIRST, copies_dims=True)
 def squeeze(x: Value, *, axes: tuple[int, ...] | None) -> TensorType:
     """Drop these axes, which must have size 1. None: every axis that has size 1."""
     if x.shape is None or (axes is None and None in x.shape):
@@ -157,7 +174,7 @@ def _(x: Array, *, axes: tuple[int, ...] | None) -> Array:
     return x.squeeze(gone)
 
 
-@core_op(moves=FIRST)
+@core_op(moves=FIRST, copies_dims=True)
 def transpose(x: Value, *, perm: tuple[int, ...]) -> TensorType:
     if sorted(perm) != list(range(len(perm) if x.shape is None else len(x.shape))):
         raise ModelError(f"{list(perm)} is not an order of the axes of {x.type}")
@@ -171,7 +188,7 @@ def _(x: Array, *, perm: tuple[int, ...]) -> Array:
     return x.transpose(perm)
 
 
-@core_op(moves=FIRST)
+@core_op(moves=FIRST, sizes=LAST, grows=True, derive_dims=given_dims)
 def broadcast_to(x: Value, shape: Value) -> TensorType:
     return TensorType(x.dtype, sizes_of(shape))
 
@@ -187,13 +204,18 @@ def _(x: Array, shape: Array) -> Array:
     return result
 
 
-@core_op(moves=FIRST)
+@core_op(moves=FIRST, sizes=LAST, grows=True)
 def tile(x: Value, multiples: Value) -> TensorType:
     times = sizes_of(multiples)
     if times is None or x.shape is None or len(times) != len(x.shape):
         known = times if x.shape is None else x.shape
         return TensorType(x.dtype, None if known is None else (None,) * len(known))
     return TensorType(x.dtype, tuple(map(product, zip(x.shape, times, strict=True))))
+
+
+@tile.dims_rule
+def _(symbols: Symbols, x: Value, multiples: Value) -> list[Dims]:
+    return [list(map(symbols.multiply, symbols.dims(x) or (), symbols.tokens(multiples) or ()))]
 
 
 @tile.evaluator
@@ -225,6 +247,11 @@ def concat(*pieces: Value, axis: int = 0) -> TensorType:
     return TensorType(dtype, with_dim(dims, axis, total))
 
 
+@concat.dims_rule
+def _(symbols: Symbols, *pieces: Value, axis: int) -> list[Dims]:
+    return [replaced(symbols.dims(pieces[0]), axis, None)]
+
+
 @concat.evaluator
 def _(*pieces: Array, axis: int) -> Array:
     try:
@@ -234,7 +261,7 @@ def _(*pieces: Array, axis: int) -> Array:
         raise InputError(f"cannot concatenate shapes {shapes} along axis {axis}") from None
 
 
-@core_op("slice", moves=FIRST)
+@core_op("slice", moves=FIRST, sizes=slice(1, 3), picks=True)
 def slice_axis(x: Value, start: Value, stop: Value, *, axis: int, step: int = 1) -> TensorType:
     """Python's `start:stop:step` on one axis: negatives count from the end, and bounds clamp."""
     if step == 0:
@@ -247,12 +274,17 @@ def slice_axis(x: Value, start: Value, stop: Value, *, axis: int, step: int = 1)
     return TensorType(x.dtype, with_dim(x.shape, axis, len(taken)))
 
 
+@slice_axis.dims_rule
+def _(symbols: Symbols, x: Value, *bounds: Value, axis: int, step: int) -> list[Dims]:
+    return [replaced(symbols.dims(x), axis, None)]
+
+
 @slice_axis.evaluator
 def _(x: Array, start: Array, stop: Array, *, axis: int, step: int) -> Array:
     return x[(slice(None),) * axis_of(x, axis) + (slice(as_scalar(start), as_scalar(stop), step),)]
 
 
-@core_op(moves=slice(2), same_dtype=slice(2))
+@core_op(moves=slice(2), same_dtype=slice(2), sizes=LAST, grows=True)
 def pad(x: Value, fill: Value, widths: Value) -> TensorType:
     """`widths` has a (before, after) row for each axis, none negative. `fill` is a scalar."""
     dtype = shared_dtype("pad", x, fill)
@@ -261,6 +293,13 @@ def pad(x: Value, fill: Value, widths: Value) -> TensorType:
         return TensorType(dtype, None if x.shape is None else (None,) * len(x.shape))
     sums = [(dim, *known[2 * i : 2 * i + 2]) for i, dim in enumerate(x.shape)]
     return TensorType(dtype, tuple(None if None in s else sum(n for n in s if n) for s in sums))
+
+
+@pad.dims_rule
+def _(symbols: Symbols, x: Value, fill: Value, widths: Value) -> list[Dims]:
+    known = widths.known_elements() or ()
+    added = map(symbols.add, known[::2], known[1::2])
+    return [list(map(symbols.add, symbols.dims(x) or (), added))]
 
 
 @pad.evaluator
@@ -276,7 +315,7 @@ def _(x: Array, fill: Array, widths: Array) -> Array:
     return result
 
 
-@core_op()
+@core_op(sizes=LAST, grows=True, derive_dims=given_dims)
 def iota(count: Value) -> TensorType:
     """0, 1, ... count - 1, as int64."""
     return TensorType(INT64, (size_of(count),))

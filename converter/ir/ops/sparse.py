@@ -1,18 +1,26 @@
 """Ops on COO tensors: int64 `indices` [entries, rank], `values` [entries] and `shape` [rank]."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from sparsejit.converter import limits
 from sparsejit.converter.errors import InputError, ModelError
-from sparsejit.converter.ir.builder import core_op
 from sparsejit.converter.ir.graph import MAX_RANK, Value
+from sparsejit.converter.ir.op import LAST, core_op
 from sparsejit.converter.ir.ops.elementwise import shared_dtype
 from sparsejit.converter.ir.ops.indexing import flat_positions, resolve_indices
 from sparsejit.converter.ir.ops.reductions import accumulator
 from sparsejit.converter.ir.ops.shapes import as_scalar, as_sizes, size_of, sizes_of
+from sparsejit.converter.ir.sizes import NewSize, Symbols, Tracker
+from sparsejit.converter.ir.sizes.rules import (
+    Dims,
+    given_dims,
+    only,
+    replaced,
+    reshaped,
+)
 from sparsejit.converter.ir.types import BOOL, INT64, Array, TensorType, first_known
 
 Combiner = Literal["sum", "mean", "sqrtn"]
@@ -32,12 +40,18 @@ def _check_coo(indices: Array, values: Array | None, shape: Array | None) -> Non
         raise InputError(f"indices of width {indices.shape[1]} but a shape of {shape.tolist()}")
 
 
-@core_op()
+@core_op(sizes=slice(1, 3), copies_dims=True)
 def sparse_reshape(indices: Value, shape: Value, new_shape: Value) -> tuple[TensorType, TensorType]:
     """The indices and the shape after reshaping. One -1 is inferred; indices are not checked."""
     _require_int64(indices, shape, new_shape)
     rank = new_shape.dim(0)
     return TensorType(INT64, (indices.dim(0), rank)), TensorType(INT64, (rank,))
+
+
+@sparse_reshape.elements_rule
+def _(tracker: Tracker, indices: Value, shape: Value, new_shape: Value) -> list[Dims]:
+    old, new = tracker.tokens(shape), tracker.tokens(new_shape)
+    return [None, reshaped(tracker, old, new, infers_beside_zero=False)]
 
 
 def resolve_sparse_shape(old: list[int], new: list[int]) -> list[int]:
@@ -68,7 +82,7 @@ def _(indices: Array, shape: Array, new_shape: Array) -> tuple[Array, Array]:
     return result, np.array(new, INT64)
 
 
-@core_op()
+@core_op(copies_dims=True)
 def sparse_reorder(indices: Value, values: Value) -> tuple[TensorType, TensorType]:
     """Both, stably sorted by coordinates. Reorder `iota` for the permutation itself."""
     _require_int64(indices)
@@ -85,7 +99,7 @@ def _(indices: Array, values: Array) -> tuple[Array, Array]:
     return indices[order], values[order]
 
 
-@core_op(same_dtype=slice(1, 3))
+@core_op(same_dtype=slice(1, 3), sizes=LAST)
 def sparse_fill_empty_rows(
     indices: Value, values: Value, default: Value, rows: Value
 ) -> tuple[TensorType, ...]:
@@ -100,6 +114,12 @@ def sparse_fill_empty_rows(
         TensorType(BOOL, (size_of(rows),)),
         TensorType(INT64, (indices.dim(0),)),
     )
+
+
+@sparse_fill_empty_rows.dims_rule
+def _(symbols: Symbols, indices: Value, values: Value, default: Value, rows: Value) -> list[Dims]:
+    filled = NewSize()
+    return [(filled, None), (filled,), symbols.tokens(rows), (symbols.length(indices),)]
 
 
 @sparse_fill_empty_rows.evaluator
@@ -119,7 +139,7 @@ def _(indices: Array, values: Array, default: Array, rows: Array) -> tuple[Array
     return merged[order], filled[order], empty, order.argsort()[: len(indices)].astype(INT64)
 
 
-@core_op(same_dtype=slice(1, 3))
+@core_op(same_dtype=slice(1, 3), sizes=LAST, derive_dims=given_dims)
 def sparse_to_dense(
     indices: Value, values: Value, default: Value, shape: Value, *, ordered: bool = False
 ) -> TensorType:
@@ -153,7 +173,7 @@ def _(indices: Array, values: Array, default: Array, shape: Array, *, ordered: b
     return dense.reshape(dims)
 
 
-@core_op()
+@core_op(sizes=slice(3, 4))
 def embedding_bag(
     table: Value,
     ids: Value,
@@ -176,6 +196,19 @@ def embedding_bag(
     kinds = "if" if combiner == "sum" else "f"
     dtype = shared_dtype("embedding_bag", table, *extras[:weighted], kinds=kinds)
     return TensorType(dtype, None if table.shape is None else (size_of(num_rows), *table.shape[1:]))
+
+
+@embedding_bag.dims_rule
+def _(
+    symbols: Symbols,
+    table: Value,
+    ids: Value,
+    rows: Value,
+    num_rows: Value,
+    *extras: Value,
+    **_: Any,
+) -> list[Dims]:
+    return [replaced(symbols.dims(table), 0, only(symbols.tokens(num_rows)))]
 
 
 @embedding_bag.evaluator

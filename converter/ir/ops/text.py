@@ -1,12 +1,21 @@
 """Ops that read or make strings. They run on the host, where `jax_kernels.host` evaluates them."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from sparsejit.converter.errors import ModelError
-from sparsejit.converter.ir.builder import core_op
 from sparsejit.converter.ir.graph import Value
+from sparsejit.converter.ir.op import core_op
 from sparsejit.converter.ir.ops.elementwise import shared_dtype
 from sparsejit.converter.ir.ops.shapes import size_of
+from sparsejit.converter.ir.sizes import NewSize, Symbols, Tracker
+from sparsejit.converter.ir.sizes.rules import (
+    Dims,
+    broadcast_dims,
+    only,
+)
 from sparsejit.converter.ir.types import (
     BOOL,
     INT32,
@@ -64,7 +73,16 @@ def _sparse_matrix(dtype: np.dtype) -> tuple[TensorType, ...]:
     return TensorType(INT64, (None, 2)), _vector(dtype), _vector(INT64, 2)
 
 
-@core_op()
+def _sparse_matrix_dims(symbols: Symbols, *operands: Value, **_: Any) -> list[Dims]:
+    entries = NewSize()
+    return [(entries, 2), (entries,), None]
+
+
+def _row_for_each_string(tracker: Tracker, x: Value, **_: Any) -> list[Dims]:
+    return [None, None, (tracker.length(x), None)]
+
+
+@core_op(copies_dims=True)
 def string_index(keys: Value, queries: Value) -> TensorType:
     """The position of each query among `keys`, a constant vector of distinct strings, or -1."""
     shared_dtype("string_index", keys, queries, kinds="s")
@@ -74,7 +92,7 @@ def string_index(keys: Value, queries: Value) -> TensorType:
     return TensorType(INT64, queries.shape)
 
 
-@core_op()
+@core_op(copies_dims=True)
 def string_hash(x: Value, *, function: str, buckets: int, key: tuple[int, ...] = ()) -> TensorType:
     """The hash modulo `buckets`, or with none all its bits. Only siphash takes a key."""
     _require_choice("a hash function", function, ("farmhash", "murmur", "siphash"))
@@ -121,20 +139,38 @@ def cross(
     return _sparse_matrix(dtype)
 
 
-@core_op()
+@cross.dims_rule
+def _(symbols: Symbols, *columns: Value, ragged: bool, **_: Any) -> list[Dims]:
+    return [None, None] if ragged else _sparse_matrix_dims(symbols)
+
+
+@cross.elements_rule
+def _(
+    tracker: Tracker, *columns: Value, layouts: Sequence[str], ragged: bool, **_: Any
+) -> list[Dims]:
+    """All columns have as many rows as the result."""
+    if ragged:
+        return [None, None]
+    rows = tracker.length(columns[0]) if layouts[0] == "dense" else None
+    if layouts[0] == "sparse":
+        rows = only(tracker.tokens(columns[2]))
+    return [None, None, (rows, None)]
+
+
+@core_op(copies_dims=True)
 def string_transform(x: Value, *, function: str) -> TensorType:
     """One of `TRANSFORMS`, on each string. Base64 is the web-safe kind."""
     _require_choice("a string function", function, TRANSFORMS)
     return _per_string("string_transform", x, STRING)
 
 
-@core_op()
+@core_op(copies_dims=True)
 def string_length(x: Value, *, utf8: bool = False) -> TensorType:
     """In bytes, or in characters."""
     return _per_string("string_length", x, INT32)
 
 
-@core_op()
+@core_op(derive_dims=broadcast_dims)
 def substring(x: Value, start: Value, length: Value, *, utf8: bool = False) -> TensorType:
     """A negative start counts from the end. A negative length takes all bytes, or no characters."""
     shared_dtype("substring", x, kinds="s")
@@ -142,19 +178,19 @@ def substring(x: Value, start: Value, length: Value, *, utf8: bool = False) -> T
     return TensorType(STRING, broadcast_shapes(x.shape, start.shape))
 
 
-@core_op()
+@core_op(copies_dims=True)
 def regex_match(x: Value, *, pattern: bytes) -> TensorType:
     """Whether the RE2 pattern matches the whole string."""
     return _per_string("regex_match", x, BOOL)
 
 
-@core_op()
+@core_op(copies_dims=True)
 def regex_replace(x: Value, *, pattern: bytes, rewrite: bytes, replace_all: bool) -> TensorType:
     """RE2's Replace or GlobalReplace."""
     return _per_string("regex_replace", x, STRING)
 
 
-@core_op()
+@core_op(copies_dims=True)
 def to_string(
     x: Value, *, notation: str = "f", precision: int = -1, width: int = -1, fill: str = ""
 ) -> TensorType:
@@ -165,27 +201,27 @@ def to_string(
     return TensorType(STRING, x.shape)
 
 
-@core_op()
+@core_op(copies_dims=True)
 def to_number(x: Value, *, dtype: np.dtype) -> TensorType:
     _require(dtype.kind in "iuf" and dtype.itemsize >= 4, f"cannot read strings as {dtype}")
     return _per_string("to_number", x, dtype)
 
 
-@core_op()
+@core_op(derive_dims=_sparse_matrix_dims, derive_elements=_row_for_each_string)
 def split_at_any(x: Value, *, delimiters: bytes, skip_empty: bool) -> tuple[TensorType, ...]:
     """A vector to a sparse matrix of tokens, cut at any of these bytes, or with none at each."""
     shared_dtype("split_at_any", x, kinds="s")
     return _sparse_matrix(STRING)
 
 
-@core_op()
+@core_op(derive_dims=_sparse_matrix_dims, derive_elements=_row_for_each_string)
 def split_at_separator(x: Value, *, separator: bytes, max_splits: int) -> tuple[TensorType, ...]:
     """A vector to a sparse matrix of tokens. An empty separator means runs of white space."""
     shared_dtype("split_at_separator", x, kinds="s")
     return _sparse_matrix(STRING)
 
 
-@core_op()
+@core_op(copies_dims=True)
 def join(*parts: Value, separator: bytes) -> TensorType:
     """Elementwise. Each part is a scalar or has the shape of the result."""
     _require(parts, "a join needs at least one operand")
@@ -196,7 +232,7 @@ def join(*parts: Value, separator: bytes) -> TensorType:
     return TensorType(STRING, tuple(first_known(*dims) for dims in zip(*shapes, strict=True)))
 
 
-@core_op()
+@core_op(copies_dims=True)
 def join_last_axis(x: Value, *, separator: bytes) -> TensorType:
     shared_dtype("join_last_axis", x, kinds="s")
     _require(x.shape != (), "a scalar has no axis to join")
@@ -212,6 +248,14 @@ def join_segments(x: Value, ids: Value, count: Value, *, separator: bytes) -> Te
     if x.shape is not None and ids.shape is not None:
         shape = (size_of(count), *x.shape[len(ids.shape) :])
     return TensorType(STRING, shape)
+
+
+@join_segments.dims_rule
+def _(symbols: Symbols, x: Value, ids: Value, count: Value, **_: Any) -> list[Dims]:
+    dims = symbols.dims(x)
+    if dims is None or ids.shape is None:
+        return [None]
+    return [(only(symbols.tokens(count)), *dims[ids.rank :])]
 
 
 @core_op()
@@ -236,6 +280,11 @@ def ngrams(
     return _vector(STRING), _vector(INT64, _leading(splits))
 
 
+@ngrams.dims_rule
+def _(symbols: Symbols, tokens: Value, splits: Value, **_: Any) -> list[Dims]:
+    return [None, (symbols.length(splits),)]
+
+
 @core_op()
 def decode_raw(x: Value, *length: Value, dtype: np.dtype, little_endian: bool) -> TensorType:
     """Bytes as numbers, on a new last axis. Strings are cut or padded to `length`, if given."""
@@ -244,6 +293,11 @@ def decode_raw(x: Value, *length: Value, dtype: np.dtype, little_endian: bool) -
     size = size_of(length[0]) if length else None
     count = None if size is None else size // dtype.itemsize
     return TensorType(dtype, None if x.shape is None else (*x.shape, count))
+
+
+@decode_raw.dims_rule
+def _(symbols: Symbols, x: Value, *length: Value, **_: Any) -> list[Dims]:
+    return [(*(symbols.dims(x) or ()), None)]
 
 
 @core_op()
@@ -256,6 +310,12 @@ def decode_utf8(
     _require(0 <= replacement <= 0x10FFFF, f"{replacement} is not a code point")
     splits = _leading(x, 1) if len(x.shape or ()) == 1 else None
     return _vector(INT64, splits), _vector(INT32), _vector(INT64)
+
+
+@decode_utf8.dims_rule
+def _(symbols: Symbols, x: Value, **_: Any) -> list[Dims]:
+    points = NewSize()
+    return [None, (points,), (points,)]
 
 
 @core_op()

@@ -23,7 +23,6 @@ from jax_kernels.runtime.calling.program import staging_settings
 from jax_kernels.runtime.calling.requests import RequestReader, name_outputs
 from jax_kernels.runtime.host.shortcuts import bind_host_step
 from jax_kernels.runtime.sizes.buckets import round_up
-from jax_kernels.runtime.sizes.elements import size_values
 from jax_kernels.runtime.staging.context import NeedsExact, NeedsHost, Report, Site
 from jax_kernels.runtime.staging.tensor import Tensor
 from jax_kernels.runtime.staging.walker import Walker
@@ -31,6 +30,7 @@ from sparsejit.converter import ir, passes
 from sparsejit.converter.errors import InputError, ModelError, UnsupportedOpError
 from sparsejit.converter.ir import Array, Graph, Module, Value
 from sparsejit.converter.ir.interpreter import Interpreter, located
+from sparsejit.converter.ir.sizes import size_values
 from sparsejit.converter.passes.rewriting import rewrite
 
 _MOST_ATTEMPTS = 100

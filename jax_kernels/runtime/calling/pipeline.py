@@ -21,7 +21,7 @@ from sparsejit.converter import ir
 from sparsejit.converter.errors import UnsupportedOpError
 from sparsejit.converter.ir import Array, Graph, Node, Value
 from sparsejit.converter.ir.interpreter import Interpreter, Step
-from sparsejit.converter.passes.symbols import Symbols
+from sparsejit.converter.ir.sizes import Symbols
 
 _PLAUSIBLE_BATCH = 4096
 

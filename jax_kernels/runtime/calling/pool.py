@@ -10,13 +10,12 @@ from jax_kernels.runtime.calling.program_cache import ProgramCache
 from jax_kernels.runtime.devices.placement import Weights
 from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.sizes.buckets import Buckets, Role, round_up
-from jax_kernels.runtime.sizes.elements import size_values
 from jax_kernels.runtime.staging.context import NeedsExact, Report, Site, TooLarge
 from sparsejit.converter import ir, limits
 from sparsejit.converter.errors import InputError, ModelError
 from sparsejit.converter.ir import Array, Graph
 from sparsejit.converter.ir.interpreter import located
-from sparsejit.converter.passes.symbols import Symbols
+from sparsejit.converter.ir.sizes import Symbols, size_values
 
 _LONGEST_SHAPE = 16
 _NARROW_ROW = 8  # elements

@@ -6,7 +6,7 @@ from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.staging.context import NeedsHost
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Array, Graph, Node, Source, Value
-from sparsejit.converter.passes.symbols import Symbols
+from sparsejit.converter.ir.sizes import Symbols
 
 
 class CustomStep:

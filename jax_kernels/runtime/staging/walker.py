@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from jax_kernels.runtime.calling.packing import poison_of
-from jax_kernels.runtime.sizes.elements import size_values, track
+from jax_kernels.runtime.sizes.elements import track
 from jax_kernels.runtime.staging.context import Context, NeedsExact, NeedsHost, Plan
 from jax_kernels.runtime.staging.tensor import RULES, Tensor, reads_rows
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.ir import Graph, Node, Value
 from sparsejit.converter.ir.builder import FOLD_GROWTH
+from sparsejit.converter.ir.sizes import size_values
 
 # Ops whose padding is not made from their operands' padding, so an input's poison ends there.
 _FRESH_PADDING = ("sparse_", "gather", "embedding_bag", "nonzero", "unique")
