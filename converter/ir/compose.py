@@ -152,8 +152,10 @@ def reduce_min(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
     return _reduce("min", x, axes, keepdims)
 
 
-def reduce_mean(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
-    """The mean of nothing is NaN, or for integers 0."""
+def reduce_mean(
+    x: Value, axes: Axes = None, keepdims: bool = False, or_zero: bool = False
+) -> Value:
+    """The mean of nothing is NaN, but 0 for integers or with `or_zero`."""
     listed = (axes,) if isinstance(axes, int) else axes
     if listed is None:
         count = size(x)
@@ -162,7 +164,7 @@ def reduce_mean(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
         count = reduce_prod(gather(shape(x), sorted(distinct), out_of_range="wrap"))
     integer = x.dtype.kind in "iu"
     wide = np.dtype(f"{x.dtype.kind}8") if integer else accumulator(x.dtype)
-    divisor = cast(maximum(count, 1) if integer else count, wide)
+    divisor = cast(maximum(count, 1) if integer or or_zero else count, wide)
     return cast(reduce_sum(cast(x, wide), listed, keepdims) / divisor, x.dtype)
 
 

@@ -1,5 +1,6 @@
 """Work on the bytes and characters of each string: case, length, substrings and code points."""
 
+import contextlib
 import re
 from collections.abc import Callable
 from functools import partial
@@ -89,6 +90,9 @@ def decode_utf8(
 
     `errors` is "strict", "replace" or "ignore". Control characters never fail a strict decoding.
     """
+    if not replace_controls:
+        with contextlib.suppress(UnicodeDecodeError):
+            return _decode_well_formed(elements(strings))
     points: list[int] = []
     offsets: list[int] = []
     lengths = []
@@ -106,6 +110,15 @@ def decode_utf8(
             at += size
         lengths.append(len(points) - before)
     return splits_of(lengths), np.array(points, np.int32), np.array(offsets, np.int64)
+
+
+def _decode_well_formed(strings: list[bytes]) -> tuple[Array, Array, Array]:
+    texts = [string.decode() for string in strings]
+    lengths = list(map(len, texts))
+    points = np.frombuffer("".join(texts).encode("utf-32-le"), "<i4").astype(np.int32)
+    leads = np.flatnonzero(np.frombuffer(b"".join(strings), np.uint8) & 0xC0 != 0x80)
+    starts = splits_of(list(map(len, strings)))[:-1]
+    return splits_of(lengths), points, leads - np.repeat(starts, lengths)
 
 
 def _first_character(data: bytes) -> tuple[int | None, int]:
@@ -132,8 +145,12 @@ def encode_utf8(points: Array, splits: Array, errors: str, replacement: int) -> 
     if points.ndim != 1:
         raise InputError(f"code points must have rank 1, not {points.ndim}")
     lengths = row_lengths(splits, len(points)).tolist()
+    rows = list(zip(splits.tolist(), lengths, strict=False))
+    if points.dtype == np.dtype("<i4"):
+        with contextlib.suppress(UnicodeDecodeError):
+            text = points.tobytes().decode("utf-32-le")
+            return tensor(text[start : start + count].encode() for start, count in rows)
     encoded = [encode(point) for point in points.tolist()]
-    rows = zip(splits.tolist(), lengths, strict=False)
     return tensor(b"".join(encoded[start : start + count]) for start, count in rows)
 
 

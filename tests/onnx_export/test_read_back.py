@@ -11,6 +11,7 @@ from sparsejit.converter.ir.interpreter import Interpreter
 from sparsejit.converter.onnx.export import to_onnx
 from sparsejit.converter.onnx.importer import OnnxFrontEnd
 from tests.onnx_export.harness import module_of, sample
+from tests.onnx_import.harness import results_of, session_of
 
 F = ir.FLOAT32
 
@@ -68,3 +69,13 @@ def test_bad_metadata_is_refused(module, text):
     model.metadata_props[0].value = text
     with pytest.raises(ModelError):
         OnnxFrontEnd(model)
+
+
+def test_an_exported_mean_of_nothing_is_still_nan():
+    """ONNX's own ReduceMean gives 0."""
+    with ir.Builder().active() as builder:
+        graph = builder.finish([ir.reduce_mean(builder.input(ir.TensorType(F, (2, None))), 1)])
+    model = to_onnx(Module(graph, {"x": Spec(F, (2, None))}, {"y": Spec(F, (2,))}))
+    x = np.zeros((2, 0), F)
+    for [mean] in session_of(model).run(None, {"x": x}), results_of(model, x):
+        np.testing.assert_array_equal(mean, [np.nan] * 2)

@@ -30,6 +30,21 @@ def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
     return ir.select(x > alpha, x, 0)
 
 
+@lowers("Shrink")
+def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    """The standard's body would round both attributes to the type of an integer `x`."""
+    real = wide(x) if ir.is_float(x.dtype) else ir.cast(x, ir.FLOAT64)
+
+    def moved(by: float) -> Value:
+        if ir.is_float(x.dtype):
+            return ir.cast(real + by, x.dtype)
+        # In integers, which a float64 may not hold. The sum is rounded towards zero.
+        step = ir.select(real + by < 0, math.ceil(by), math.floor(by))
+        return ir.cast(ir.int64(x) + step, x.dtype)
+
+    return ir.select(real < -lambd, moved(bias), ir.select(real > lambd, moved(-bias), 0))
+
+
 @lowers("Elu")
 def elu(x: Value, *, alpha: float = 1.0) -> Value:
     # Masking the exponent too keeps the gradient finite.
@@ -87,7 +102,9 @@ def softmax(site: Site, x: Value, *, axis: int = -1) -> Value:
         return ir.cast(wide(x) - highest - rest, x.dtype)
     if site.node.op == "Softmax":
         return ir.softmax(x, axis=axis) if x.dtype.itemsize > 2 else _narrow_softmax(x, axis)
-    winner = ir.expand_dims(ir.arg_reduce(x, kind="max", axis=axis), axes=(axis,))
+    # An empty axis has no winner, and needs none.
+    field = x if x.dim(axis) else ir.pad_axis(x, axis, 0, 1, -math.inf)
+    winner = ir.expand_dims(ir.arg_reduce(field, kind="max", axis=axis), axes=(axis,))
     return ir.cast(ir.equal(along(ir.iota(ir.dim(x, axis)), axis, x.rank), winner), x.dtype)
 
 

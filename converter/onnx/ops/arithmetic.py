@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -66,6 +65,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
 }
 # These steer only conversions to the 8-bit floats, which are refused.
 _FLOAT8_ATTRIBUTES = ["saturate", "round_mode"]
+_FRACTION = rb"^(\s*[+-]?\d+)\.\d*\s*$"
 
 
 def _unary(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
@@ -129,25 +129,21 @@ def where(condition: Value, on_true: Value, on_false: Value) -> Value:
     return ir.select(condition, on_true, on_false)
 
 
-def _clip(x: Value, low: Any, high: Any) -> Value:
-    x = x if low is None else ir.maximum(x, low)
-    return x if high is None else ir.minimum(x, high)
-
-
 @lowers("Clip")
 def clip_by_attributes(x: Value, *, min: float | None = None, max: float | None = None) -> Value:
     lowest, highest = map(float, ir.finite_range(ir.FLOAT32))
     with np.errstate(over="ignore"):  # in float16 the defaults are infinite
-        return _clip(x, lowest if min is None else min, highest if max is None else max)
+        return ir.clip(x, lowest if min is None else min, highest if max is None else max)
 
 
 @lowers("Clip", since=11)
 def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    return _clip(x, _bound(low), _bound(high))
-
-
-def _bound(limit: Value | None) -> Value | None:
-    return None if limit is None else ir.scalar(limit)
+    """A bound that is left out is the type's last finite number, so it clips an infinity."""
+    finite = ir.finite_range(x.dtype) if ir.is_float(x.dtype) else (None, None)
+    for limit, given, default in zip((ir.maximum, ir.minimum), (low, high), finite, strict=True):
+        bound = default if given is None else ir.scalar(given)
+        x = x if bound is None else limit(x, bound)
+    return x
 
 
 @lowers("Cast", ignore=_FLOAT8_ATTRIBUTES)
@@ -165,6 +161,8 @@ def _convert(x: Value, dtype: np.dtype) -> Value:
         return ir.cast(x, dtype)
     if x.dtype == ir.STRING:
         via = ir.FLOAT64 if ir.is_float(dtype) else np.dtype("u8" if dtype.kind == "u" else "i8")
+        if not ir.is_float(dtype):  # "100.5" is 100
+            x = ir.text.regex_replace(x, pattern=_FRACTION, rewrite=rb"\1", replace_all=False)
         return ir.cast(ir.text.to_number(x, dtype=via), dtype)
     if not ir.is_float(x.dtype):
         return ir.text.to_string(ir.int64(x) if x.dtype == ir.BOOL else x)

@@ -7,6 +7,7 @@ from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Value
 from sparsejit.converter.lowering import Unsupported
 from sparsejit.converter.onnx.operands import along, require_choice, wide
+from sparsejit.converter.onnx.ops.reductions import occupied
 from sparsejit.converter.onnx.registry import lowers
 from sparsejit.converter.onnx.scope import Site
 from sparsejit.converter.onnx.tensors import dtype_of
@@ -20,7 +21,8 @@ def _moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
 
 
 def _from(axis: int, x: Value) -> range:
-    return range(-1, 0) if axis == -1 else range(ir.normalize_axis(axis, x.rank), x.rank)
+    axes = range(-1, 0) if axis == -1 else range(ir.normalize_axis(axis, x.rank), x.rank)
+    return occupied(x, axes)
 
 
 def _stashed(x: Value, stash_type: int) -> Value:

@@ -1,5 +1,6 @@
 """Reductions and running sums."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 from sparsejit.converter import ir
@@ -54,7 +55,8 @@ _REDUCTIONS: dict[str, Reduction] = {
     "ReduceProd": ir.reduce_prod,
     "ReduceMax": ir.reduce_max,
     "ReduceMin": ir.reduce_min,
-    "ReduceMean": ir.reduce_mean,
+    # The standard leaves the mean of nothing open. PyTorch's empty bags rely on this 0.
+    "ReduceMean": functools.partial(ir.reduce_mean, or_zero=True),
     "ReduceL1": lambda x, *how: ir.reduce_sum(ir.absolute(x), *how),
     "ReduceSumSquare": lambda x, *how: ir.cast(ir.reduce_sum(wide(x) * wide(x), *how), x.dtype),
     "ReduceL2": _in_floats(lambda x, *how: ir.sqrt(ir.reduce_sum(x * x, *how))),
@@ -83,17 +85,29 @@ def cumulative(site: Site, x: Value, axis: Value, *, exclusive: int = 0, reverse
     return ir.scan(x, kind, axis.static().item(), bool(exclusive), bool(reverse))
 
 
+def occupied(x: Value, axes: range) -> range:
+    """The axes of an op that, in onnxruntime, needs an element along each."""
+    for axis in axes:
+        if not x.dim(axis):
+            ir.check(ir.dim(x, axis) > 0, message=f"axis {axis} is empty")
+    return axes
+
+
+def _space(x: Value) -> range:
+    return occupied(x, range(2, x.rank))
+
+
 @lowers("GlobalAveragePool")
 def global_average_pool(x: Value) -> Value:
-    return ir.reduce_mean(x, range(2, x.rank), True)
+    return ir.reduce_mean(x, _space(x), True)
 
 
 @lowers("GlobalMaxPool")
 def global_max_pool(x: Value) -> Value:
-    return ir.reduce_max(x, range(2, x.rank), True)
+    return ir.reduce_max(x, _space(x), True)
 
 
 @lowers("GlobalLpPool")
 def global_lp_pool(x: Value, *, p: int = 2) -> Value:
-    total = ir.reduce_sum(ir.power(ir.absolute(wide(x)), p), range(2, x.rank), True)
+    total = ir.reduce_sum(ir.power(ir.absolute(wide(x)), p), _space(x), True)
     return ir.cast(ir.power(total, 1 / p), x.dtype)

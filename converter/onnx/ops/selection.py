@@ -81,8 +81,16 @@ def arg_reduce(
     site: Site, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Value:
     kind = site.node.op[3:].lower()
-    if select_last_index:
-        found = ir.dim(x, axis) - 1 - ir.arg_reduce(ir.flip(x, axis), kind=kind, axis=axis)
-    else:
-        found = ir.arg_reduce(x, kind=kind, axis=axis)
+    found = _last(x, kind, axis) if select_last_index else ir.arg_reduce(x, kind=kind, axis=axis)
+    if ir.is_float(x.dtype):
+        # onnxruntime starts from the first element, and nothing beats a NaN there.
+        found = ir.select(ir.is_nan(ir.gather(x, 0, axis=axis, out_of_range="zero")), 0, found)
     return ir.expand_dims(found, axes=(axis,)) if keepdims else found
+
+
+def _last(x: Value, kind: str, axis: int) -> Value:
+    """The last position of the extreme. A NaN does not tie with an infinity."""
+    if ir.is_float(x.dtype):
+        numbers = ir.select(ir.is_nan(x), ir.identity_of(kind, x.dtype), x)
+        x, kind = ir.equal(x, ir.reduce(numbers, kind=kind, axes=(axis,), keepdims=True)), "max"
+    return ir.dim(x, axis) - 1 - ir.arg_reduce(ir.flip(x, axis), kind=kind, axis=axis)

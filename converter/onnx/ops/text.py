@@ -1,13 +1,17 @@
 """String ops. They run on the host."""
 
+import functools
+
 import numpy as np
 
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Value
 from sparsejit.converter.lookup import key_positions
 from sparsejit.converter.lowering import Unsupported
-from sparsejit.converter.onnx.operands import choose
+from sparsejit.converter.onnx.operands import require_choice
 from sparsejit.converter.onnx.registry import lowers
+
+_CASED_BELOW = 0x20000  # no later plane of Unicode has letters with case
 
 
 @lowers("StringConcat")
@@ -37,6 +41,29 @@ def split(x: Value, *, delimiter: bytes = b"", maxsplit: int = -1) -> list[Value
     return [ir.reshape(rows, ir.vector(ir.shape(x), width)), ir.reshape(counts, ir.shape(x))]
 
 
+@functools.cache
+def _cases(case: str) -> dict[int, int]:
+    """Unicode's simple case mapping: one character to one, whatever stands beside it."""
+
+    def changed(letter: str) -> str:
+        forms = (letter.lower()[0],) if case == "LOWER" else (letter.upper(), letter.title())
+        return next((form for form in forms if len(form) == 1), letter)
+
+    pairs = ((point, ord(changed(chr(point)))) for point in range(_CASED_BELOW))
+    return {old: new for old, new in pairs if old != new}
+
+
+def _in_case(words: Value, case: str) -> Value:
+    """As C's towlower and towupper, which onnxruntime uses. TensorFlow's ops turn ß into SS."""
+    old, new = np.array(list(_cases(case).items()), ir.INT32).T
+    strictly = {"errors": "strict", "replacement": 0xFFFD}
+    splits, points, _ = ir.text.decode_utf8(words, replace_controls=False, **strictly)
+    places = key_positions(ir.constant(old), points)
+    points += ir.gather(new - old, places, out_of_range="zero")
+    changed: Value = ir.text.encode_utf8(points, splits, **strictly)
+    return changed
+
+
 @lowers("StringNormalizer")
 def normalize(
     x: Value,
@@ -48,18 +75,19 @@ def normalize(
 ) -> Value:
     if not locale.startswith("en") and locale not in ("", "C", "C.UTF-8"):
         raise Unsupported(f"locale {locale!r}")
-    changes = {"NONE": None, "LOWER": "lower_utf8", "UPPER": "upper_utf8"}
-    change = choose("case_change_action", case_change_action, changes)
+    require_choice("case_change_action", case_change_action, ("NONE", "LOWER", "UPPER"))
     words = ir.with_rank(x, 1) if x.rank < 2 else ir.squeeze(ir.with_rank(x, 2), axes=(0,))
     if stopwords:
         compared = words
         if not is_case_sensitive:
-            stopwords = tuple(word.decode().lower().encode() for word in stopwords)
-            compared = ir.text.string_transform(words, function="lower_utf8")
+            stopwords = tuple(
+                word.decode().translate(_cases("LOWER")).encode() for word in stopwords
+            )
+            compared = _in_case(words, "LOWER")
         keys = ir.constant(np.array(sorted(set(stopwords)), ir.STRING))
         words = ir.gather(words, ir.nonzero_positions(key_positions(keys, compared) < 0))
-    if change is not None:
-        words = ir.text.string_transform(words, function=change)
+    if case_change_action != "NONE":
+        words = _in_case(words, case_change_action)
     # Where no word is left, the result is one empty string.
     words = ir.pad_axis(words, 0, 0, ir.maximum(1 - ir.dim(words, 0), 0), b"")
     return words if x.rank == 1 else words[None]
