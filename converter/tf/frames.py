@@ -71,6 +71,8 @@ class Site:
     def require_loading(self) -> None:
         if not self.state.loading:
             raise Unsupported("it changes a variable or a table, and a signature must not")
+        if self.frame.builder.depth:
+            raise Unsupported("it initialises a resource inside a branch or a loop")
 
     def evaluate(self, operand: Any) -> Array:
         """The contents of a tensor that an initialiser computes."""
@@ -215,6 +217,15 @@ class Frame:
             return dereference(operand)
         except Unsupported as error:
             return Refused(self.source(node), str(error))
+
+    def decided(self, node: TfNode, operand: Any) -> Any:
+        """`read`, for what picks a branch. An initialiser must run only the one that is taken."""
+        value = self.read(node, operand)
+        if not self.state.loading or self.builder.depth or not isinstance(value, Value):
+            return value
+        found = self.attempt(node, lambda: [ir.constant(Site(self, node).evaluate(value))])
+        # Where that fails both branches are lowered, and what either would set is refused.
+        return value if isinstance(found, Refused) else found[0]
 
     def attempt(self, node: TfNode, lower: Callable[[], list[Any]]) -> list[Any] | Refused:
         with self.builder.active():

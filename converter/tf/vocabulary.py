@@ -14,7 +14,7 @@ def read_vocabulary(
     text: bytes, columns: Sequence[tuple[int, np.dtype]], size: int, delimiter: bytes, offset: int
 ) -> list[Array]:
     """One array for each (column, dtype). `size` is how many lines to take, or -1 for all."""
-    lines = text.replace(b"\r", b"").split(b"\n")
+    lines = [line.removesuffix(b"\r") for line in text.split(b"\n")]
     if not lines[-1]:
         lines.pop()
     if size > len(lines):
@@ -34,6 +34,8 @@ def _column(
         fields = lines if column == _WHOLE_LINE else [x.split(delimiter)[column] for x in lines]
         if dtype == STRING:
             return np.array(fields, STRING)
+        if grouped := next((x for x in fields if b"_" in x), None):  # which Python would accept
+            raise ValueError(f"{grouped!r} is not a number")
         if is_integer(dtype):
             # TensorFlow shifts the int32 numbers that it parses, but not the int64 ones.
             return np.array([int(x) + offset * (dtype == np.int32) for x in fields], dtype)

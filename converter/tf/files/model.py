@@ -60,7 +60,7 @@ class TfModel(ABC):
     producer: int  # the GraphDef version
     initializers: list[str]  # nodes to run after the restore op, in order
     assets: dict[str, bytes]  # node -> the absolute path that replaces its value
-    restore_op: str | None = None  # this and the next two are all None or all set
+    restore_op: str | None = None  # set together with its filename, and only with a checkpoint
     restore_filename: str | None = None
     checkpoint: Checkpoint | None = None
     _folder: Folder | None
@@ -203,6 +203,8 @@ class _SavedModel(TfModel):
         self.restore_op = self.restore_filename = self.checkpoint = None
         files = self._folder.names_in("variables")
         if not saver.restore_op_name:
+            if self._objects and "variables.index" in files:
+                self._open_checkpoint_without_saver()
             return
         restore_op = self._node(saver.restore_op_name, "the saver")
         if "variables.index" not in files:
@@ -217,6 +219,16 @@ class _SavedModel(TfModel):
         self.checkpoint = Checkpoint(self._folder, "variables/variables")
         self.restore_filename = self._node(saver.filename_tensor_name, "the saver")
         self.restore_op = restore_op
+
+    def _open_checkpoint_without_saver(self) -> None:
+        """The object graph tells where each variable is, but only a saver fills a table."""
+        self.checkpoint = Checkpoint(self._folder, "variables/variables")
+        keys = self.checkpoint.keys()
+        if table := next((key for key in keys if key.endswith("-keys")), None):
+            raise ModelError(
+                f"the checkpoint holds a mutable table ({table}), but the model has no op to "
+                "restore it. Save it without experimental_skip_saver"
+            )
 
 
 def _signature_names(meta: Proto) -> list[str]:

@@ -33,7 +33,7 @@ def with_operands(
         return Refused(frame.source(node), "malformed node: it has no input to decide by")
     refusals = [(yield frame.effects(node.controls))]
     operands = yield frame.tensors(node.inputs)
-    operands[:deciding] = [frame.read(node, x) for x in operands[:deciding]]
+    operands[:deciding] = [frame.decided(node, x) for x in operands[:deciding]]
     if Refused.among([*refusals, *operands[:deciding]]):
         return Refused.among([*refusals, *operands, *frame.unsupported_within(node)])
 

@@ -20,7 +20,7 @@ def switch(frame: Frame, node: TfNode) -> Task:
         return Refused(frame.source(node), "malformed node: it needs a tensor and a predicate")
     blocked = yield frame.effects(node.controls)
     data, predicate = yield frame.tensors(node.inputs)
-    predicate = frame.read(node, predicate)
+    predicate = frame.decided(node, predicate)
 
     def output(user: Frame, index: int) -> Task:
         yield from ()
@@ -28,9 +28,16 @@ def switch(frame: Frame, node: TfNode) -> Task:
         checked = None
         if side not in user.guards and isinstance(predicate, Value):
             checked = user.attempt(node, lambda: _require(predicate, side.taken))
+            # No check is run at load, so what lies on a dead side must not be lowered.
+            if frame.state.loading and not _is_known_to_be(predicate, side.taken):
+                checked = Refused(frame.source(node), "it lies on a side that may not be taken")
         return Refused.among([blocked, predicate, checked, data]) or data
 
     return blocked or Deferred(2, output)
+
+
+def _is_known_to_be(predicate: Value, taken: bool) -> bool:
+    return predicate.constant is not None and bool((predicate.constant == taken).all())
 
 
 def _require(predicate: Value, taken: bool) -> list[Any]:
@@ -67,7 +74,7 @@ def merge(frame: Frame, node: TfNode) -> Task:
 
 def _conditional(frame: Frame, node: TfNode, ref: Ref, merges: list[str]) -> Task:
     """Both outputs of each of the merges."""
-    predicate = frame.read(node, (yield frame.tensor(ref)))
+    predicate = frame.decided(node, (yield frame.tensor(ref)))
 
     def arm(taken: bool, builder: ir.Builder) -> Task:
         region = frame.region(Side(ref, taken), builder, merges)

@@ -26,6 +26,11 @@ class Table(Resource):
     mutable: bool = False
     reserved_keys: tuple[Any, ...] = ()  # what marks the unused buckets of a dense table
 
+    @property
+    def is_settled(self) -> bool:
+        """An immutable table keeps what it was first given."""
+        return not self.mutable and self.contents is not None
+
     def fill(self, keys: Array, values: Array) -> None:
         if keys.dtype != self.key_dtype or values.dtype != self.value_dtype:
             raise ModelError(f"table '{self.name}' is given keys or values of another type")
@@ -43,7 +48,10 @@ class Table(Resource):
         if not self.mutable and len(kept) < len(keys) and (values[winner] != values).any():
             key = keys[(values[winner] != values).argmax()]
             raise ModelError(f"table '{self.name}' has two values for the key {key!r}")
-        self.contents = ir.constant(keys[kept]), ir.constant(values[kept])
+        if not self.is_settled:
+            self.contents = ir.constant(keys[kept]), ir.constant(values[kept])
+        elif len(kept) != self.entries()[0].dim(0):  # all that TensorFlow compares
+            raise ModelError(f"table '{self.name}' is initialised twice, with different data")
 
     def entries(self) -> tuple[Value, Value]:
         entries: tuple[Value, Value] | Refused = self.get()
@@ -120,6 +128,8 @@ def import_text_file(
     offset: int = 0,
 ) -> None:
     site.require_loading()
+    if table.is_settled:
+        return
     text = site.state.model.read_asset(site.evaluate(filename).item())
     columns = [(key_index, table.key_dtype), (value_index, table.value_dtype)]
     table.fill(*read_vocabulary(text, columns, vocab_size, delimiter, offset))
