@@ -115,7 +115,7 @@ class _Column:
         """Add a record, given its entries of this name. The last one counts."""
         feature = self._feature
         dense = feature.layout in ("fixed", "padded")
-        if dense and not self._sequence:
+        if (dense or not self._batch) and not self._sequence:
             entries = [entry for entry in entries if entry]  # Those with no kind count as absent.
         if dense and not entries and feature.default is None:
             raise _BadFeatureError("is required but missing")

@@ -171,8 +171,10 @@ HANDMADE = {
 def test_unusual_encodings(dtype, layout):
     features = [Feature(b"x", dtype, layout, default=np.zeros((), dtype))]
     parse, oracle = parser(features), tf_parser(features)
+    lone_oracle = tf_parser(features, shape=())
     for name, record in HANDMADE.items():
         assert ours(parse, strings([record])) == theirs(oracle, [record]), name
+        assert ours(parse, np.array(record, object)) == theirs(lone_oracle, record), name
 
 
 def test_a_sequence_example_is_read_in_full_or_rejected():

@@ -29,6 +29,14 @@ def test_reading_what_tensorflow_writes(tmp_path, compression, records):
     assert list(read_records(tmp_path / "f")) == records
 
 
+@pytest.mark.parametrize("bits", range(9, 15))
+def test_zlib_with_a_smaller_window(tmp_path, bits):
+    options = tf.io.TFRecordOptions("ZLIB", window_bits=bits)
+    with tf.io.TFRecordWriter(str(tmp_path / "f"), options) as writer:
+        writer.write(b"abc")
+    assert list(read_records(tmp_path / "f")) == [b"abc"]
+
+
 @pytest.mark.parametrize("compression", ["", "GZIP"])
 def test_writing_what_tensorflow_reads(tmp_path, compression):
     write_records(tmp_path / "f", RECORDS, compress=bool(compression))

@@ -77,7 +77,8 @@ def _plain_chunks(file: IO[bytes]) -> Iterator[bytes]:
         length, checksum = _HEADER.unpack(head)
         if checksum == _length_checksum(length):
             return chunks
-    is_zlib = head[:1] == b"\x78" and int.from_bytes(head[:2], "big") % 31 == 0
+    # A zlib header names deflate and a window of any size, and is a multiple of 31.
+    is_zlib = len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0
     return _inflate(chunks) if is_zlib or head.startswith(b"\x1f\x8b") else chunks
 
 

@@ -337,7 +337,7 @@ class RecordParser {
         Scan<kSequence>(View(records[record]), record, names, found);
         for (size_t f = 0; f < features_.size(); ++f) {
           current = &features_[f];
-          const auto serialized = Choose<kSequence>(*current, found, record);
+          const auto serialized = Choose<kSequence>(*current, found, record, records.rank() == 1);
           Column& column = columns[f];
           std::visit(
               [&](auto& values) { AppendRecord<kSequence>(*current, serialized, values, column); },
@@ -376,15 +376,15 @@ class RecordParser {
     }
   }
 
-  // The last entry of a name counts, but a dense feature of an Example skips those with no kind.
+  // The last entry of a name counts. An Example's entries with no kind are skipped, except for the
+  // sparse and ragged features of a batch.
   template <bool kSequence>
   static std::optional<Bytes> Choose(const Feature& feature, const std::vector<Found>& found,
-                                     int64_t record) {
+                                     int64_t record, bool batched) {
     const Found& entry = found[2 * feature.slot + feature.in_list];
     if (entry.record != record) return std::nullopt;
-    if (kSequence || feature.layout == Layout::kSparse || feature.layout == Layout::kRagged) {
-      return entry.last;
-    }
+    const bool dense = feature.layout == Layout::kFixed || feature.layout == Layout::kPadded;
+    if (kSequence || (batched && !dense)) return entry.last;
     return entry.last_with_kind.empty() ? std::nullopt : std::optional(entry.last_with_kind);
   }
 
