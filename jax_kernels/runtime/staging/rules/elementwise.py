@@ -31,6 +31,11 @@ def _power(x: Any, y: Any) -> Any:
     return lax.fori_loop(0, 8 * x.dtype.itemsize, square, (jnp.ones_like(x), x, y))[0]
 
 
+def _less_equal(x: Any, y: Any) -> Any:
+    """XLA would take 0 <= abs(y) and 0 <= y * y for true, even of NaN."""
+    return lax.lt(x, y) | lax.eq(x, y) if ir.is_float(x.dtype) else lax.le(x, y)
+
+
 def _unsigned_or(signed: Callable[..., Any], unsigned: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *operands: (unsigned if operands[0].dtype.kind == "u" else signed)(*operands)
 
@@ -66,7 +71,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "equal": lax.eq,
     "not_equal": lax.ne,
     "less": lax.lt,
-    "less_equal": lax.le,
+    "less_equal": _less_equal,
     "select": jnp.where,
 }
 

@@ -39,7 +39,7 @@ def _infer(context: Context, x: Tensor, target: list[Extent]) -> Sequence[Extent
     cells = total(dim for dim in x.dims if dim != 0 or 0 not in given)
     divisor = total(dim for dim in given if dim != 0)
     missing = facts.floor_divide(cells, divisor)
-    if missing * divisor != cells and facts.bounds(divisor)[0] <= 0:
+    if (missing * divisor != cells or 0 in x.dims) and facts.bounds(divisor)[0] <= 0:
         # A size that turns out to be zero is left out too, on both sides.
         nonzero = [total(facts.maximum(dim, 1) for dim in dims) for dims in (x.dims, given)]
         missing = facts.select(facts.equal(divisor, 0), facts.floor_divide(*nonzero), missing)
