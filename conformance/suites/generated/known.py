@@ -62,8 +62,23 @@ def _agrees_once_sorted(m: Mismatch) -> bool:
     return bool(tidied) and m.agrees_with(m.ask(Request({**m.request.feeds, **tidied})))
 
 
-def _has_no_rows(m: Mismatch) -> bool:
-    return any(x.ndim and not x.size for x in m.request.feeds.values())
+def _agrees_with_row_ids_as_a_vector(m: Mismatch) -> bool:
+    row_ids = m.batch.outputs[0]
+    if m.want.status != "answered" or m.want.outputs[row_ids].shape != (0, 1):
+        return False
+    outputs = {**m.want.outputs, row_ids: m.want.outputs[row_ids].ravel()}
+    return m.agrees_with(replace(m.want, outputs=outputs))
+
+
+def _is_an_empty_ragged_lookup(m: Mismatch) -> bool:
+    """Its first operand is the row splits. sparsejit must answer, with no rows."""
+    return (
+        m.name == "lookup"
+        and m.operand(0).tolist() == [0]
+        and m.only_tensorflow_says("segment_ids should be a vector")
+        and m.got.status == "answered"
+        and all(x.shape[:1] == (0,) for x in m.got.outputs.values())
+    )
 
 
 def _agrees_image_by_image(m: Mismatch) -> bool:
@@ -105,13 +120,12 @@ KNOWN = [
     Known(
         "RaggedFillEmptyRows",
         "with no rows, TensorFlow gives row ids of shape (0, 1)",
-        lambda m: (
-            _has_no_rows(m)
-            and (
-                m.differs_in_empty_shapes_alone()
-                or m.only_tensorflow_says("segment_ids should be a vector")
-            )
-        ),
+        _agrees_with_row_ids_as_a_vector,
+    ),
+    Known(
+        "RaggedFillEmptyRows",
+        "TensorFlow's ragged lookup rejects a batch of no rows, over its own row ids",
+        _is_an_empty_ragged_lookup,
         in_programs=True,
     ),
     Known(
