@@ -38,9 +38,10 @@ lint: setup
 test: lint
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-# MODELS=DIR adds the recorded models in that folder.
+# MODELS=DIR adds the recorded models in that folder. PART, ONLY and MEASURE narrow the run.
 bench: setup
-	$(BIN)/python -m benchmarks $(if $(MODELS),--models $(MODELS))
+	$(BIN)/python -m benchmarks $(addprefix --models ,$(MODELS)) $(addprefix --part ,$(PART)) \
+		$(addprefix --only ,$(ONLY)) $(addprefix --measure ,$(MEASURE))
 
 # Seeded mutations of sample files, across every parser, under a cap on memory and time.
 fuzz: setup

@@ -1,4 +1,4 @@
-"""`python -m benchmarks`: the kernels, then whole models, then start-up and memory."""
+"""`python -m benchmarks`: the kernels, whole models, traffic, then start-up and memory."""
 
 import tempfile
 from pathlib import Path
@@ -7,36 +7,47 @@ from typing import Annotated, Literal
 import jax
 import typer
 
-from benchmarks import chart, footprint, kernels, models, timing
-from sparsejit.conformance.compare.recordings import find_recordings
+from benchmarks import catalogue, chart, footprint, kernels, models, timing, traffic
 
-Part = Literal["kernels", "models", "footprint"]
+Part = Literal["kernels", "models", "traffic", "footprint"]
 
 
 def main(
     recorded: Annotated[
-        Path | None, typer.Option("--models", help="Also time the recordings here.")
+        list[Path] | None, typer.Option("--models", help="Also the recordings here. Repeatable.")
     ] = None,
     part: Annotated[Part | None, typer.Option(help="Run only this part.")] = None,
-    only: Annotated[str, typer.Option(help="Run only work whose name contains this.")] = "",
+    only: Annotated[str, typer.Option(help="Names, or parts of names, between commas.")] = "",
+    measure: Annotated[
+        str, typer.Option(help="What to measure in traffic, between commas.")
+    ] = ",".join(traffic.MEASURES),
     json: Annotated[Path | None, typer.Option(help="Also write the timings here.")] = None,
     svg: Annotated[Path | None, typer.Option(help="Also draw the speed-ups here.")] = None,
 ) -> None:
     """Time sparsejit, on JAX's default device, against whichever peers are installed."""
+    measures, recorded = measure.split(","), recorded or []
+    if not set(measures) <= traffic.MEASURES.keys():
+        choices = ", ".join(traffic.MEASURES)
+        raise typer.BadParameter(f"choose among {choices}", param_hint="--measure")
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
     results = kernels.run(only=only) if part in (None, "kernels") else []
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        for subject in models.subjects(scratch, recorded, only) if part in (None, "models") else ():
-            results += models.run(subject, scratch)
+        if part in (None, "models"):
+            for subject in catalogue.subjects(scratch, recorded, only):
+                results += models.run(subject, scratch)
         if results:
             timing.print_table(results)
+        if json:
+            timing.write_json(results, json)
+        if svg:
+            chart.draw(results, svg)
+        if part in (None, "traffic"):
+            for subject in catalogue.subjects(scratch, recorded, only, traffic.USUAL_MODELS):
+                traffic.print_table(traffic.run(subject, scratch, measures))
         if part in (None, "footprint"):
-            footprint.run(scratch, find_recordings(recorded) if recorded else [], only)
-    if json:
-        timing.write_json(results, json)
-    if svg:
-        chart.draw(results, svg)
+            footprint.run(scratch, recorded, only)
 
 
-typer.run(main)
+if __name__ == "__main__":  # a worker process may import this module
+    typer.run(main)

@@ -1,6 +1,7 @@
 """Time to a first answer, compile time, and peak memory, each in a fresh process. Linux only."""
 
 import ctypes
+import gc
 import os
 import pickle
 import statistics
@@ -16,10 +17,10 @@ import numpy as np
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import kernels, timing
+from benchmarks import catalogue, kernels, timing
 from benchmarks.kernel_peers import optional
-from benchmarks.models import recorded_subject
-from benchmarks.own_models import Subject, hashed_features, save
+from benchmarks.own_models import save
+from benchmarks.subjects import Subject, select
 
 _START = (
     "import pickle, sys, time; path, signature, requests = pickle.load(open(sys.argv[1], 'rb'));"
@@ -65,7 +66,7 @@ def _first_answer(program: str, job: Path, **environment: str) -> str:
 
 
 def _job(subject: Subject, scratch: Path) -> Path:
-    requests = [subject.draw(batch) for batch in subject.batches]
+    requests = subject.requests(subject.batches)
     (job := scratch / "job").write_bytes(
         pickle.dumps((str(subject.path), subject.signature, requests))
     )
@@ -100,7 +101,7 @@ def _large_table(tf: Any, scratch: Path) -> str:
     path = save(
         tf, scratch / "large", lambda ids: {"rows": tf.gather(table, ids)}, [spec], table=table
     )
-    job = _job(Subject("", path, lambda batch: {"ids": np.arange(batch) * 997}), scratch)
+    job = _job(Subject("", path, lambda _, batch: {"ids": np.arange(batch) * 997}), scratch)
     peak = _launch(_OURS, job)[1][0] * 1024
     return f"A 2 GiB table takes {peak / (rows * width * 4):.2f}x its size, up to the first answer."
 
@@ -108,6 +109,13 @@ def _large_table(tf: Any, scratch: Path) -> str:
 def _kibibytes(field: str) -> int:
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field))
+
+
+def resident_mebibytes() -> float:
+    """Of this process, once the allocator has given back what is free."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    return _kibibytes("VmRSS") / 1024
 
 
 def _cost(
@@ -136,18 +144,15 @@ def _scaling() -> Table:
     return table
 
 
-def run(scratch: Path, recordings: Sequence[Path], only: str) -> None:
+def run(scratch: Path, recorded: Sequence[Path], only: str) -> None:
     tf = optional("tensorflow")
-    subjects = [recorded_subject(folder) for folder in recordings if only in folder.name]
-    if tf and only in "hashed_features":
-        subjects.insert(0, hashed_features(tf, scratch / "start_up"))
     table = Table("Model", "Slowest bucket", "First answer", "With a warm cache", "TensorFlow")
-    for subject in subjects:
+    for subject in catalogue.subjects(scratch, recorded, only, ["hashed_features"]):
         if subject.path.is_dir():
             table.add_row(*_start_up(subject, scratch))
     if table.rows:
         Console(width=120).print(table)
-    if only in "scaling":
+    if select(["scaling"], only):
         Console(width=120).print(_scaling())
-    if tf and only in "large_table":
+    if tf and select(["large_table"], only):
         print(_large_table(tf, scratch))

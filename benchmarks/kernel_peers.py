@@ -87,8 +87,6 @@ def onnxruntime(
     options = ort.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = threads  # 0 is all.
-    # Its threads spin during a run, but must not go on to spin through the next contender's turn.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
     session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     values = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in inputs.items()}
     return [
@@ -98,6 +96,24 @@ def onnxruntime(
             outputs=lambda results: [result.numpy() for result in results],
         )
     ]
+
+
+def pytorch_bag(
+    table: np.ndarray, ids: np.ndarray, splits: np.ndarray, weights: np.ndarray | None = None
+) -> list[Contender]:
+    """It is handed where each bag starts, which is the form that it takes."""
+    if (torch := optional("torch")) is None:
+        return []
+    run = functools.partial(
+        torch.nn.functional.embedding_bag,
+        torch.from_numpy(ids.astype(np.int64)),
+        torch.from_numpy(table),
+        torch.from_numpy(splits.astype(np.int64)),
+        mode="sum",
+        per_sample_weights=None if weights is None else torch.from_numpy(weights),
+        include_last_offset=True,
+    )
+    return [Contender("PyTorch", run, outputs=lambda result: result.numpy())]
 
 
 def copy(size: int) -> Contender:

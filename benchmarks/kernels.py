@@ -22,6 +22,7 @@ from jax.experimental import sparse as jax_sparse
 import jax_kernels as jk
 from benchmarks import kernel_peers as peers
 from benchmarks import timing
+from benchmarks.subjects import select
 from benchmarks.timing import Contender
 from jax_kernels import native
 
@@ -152,9 +153,9 @@ def _onnx_scatter_add(
     return peers.onnxruntime(body, ["float[n, w] out"], threads=1, **inputs)
 
 
-def _bcsr(matrix: scipy.sparse.csr_array, dense: np.ndarray, role: timing.Role) -> Contender:
+def _bcsr(matrix: scipy.sparse.csr_array, dense: np.ndarray) -> Contender:
     bcsr = jax_sparse.BCSR.from_scipy_sparse(matrix)
-    return peers.jitted("JAX BCSR", lambda a, b: a @ b, bcsr, dense, role=role)
+    return peers.jitted("JAX BCSR", lambda a, b: a @ b, bcsr, dense)
 
 
 def bag(bags: int) -> Iterator[Contender]:
@@ -169,9 +170,9 @@ def bag(bags: int) -> Iterator[Contender]:
     yield from _onnx_scatter_add(table, ids, rows, bags, None)
     ones = np.ones(len(ids), np.float32)
     matrix = scipy.sparse.csr_array((ones, (rows, ids)), shape=(bags, TABLE_ROWS))
-    # The target is set against ids and rows as given. These two are handed a finished matrix.
-    yield Contender("SciPy CSR", lambda: matrix @ table, "variant")
-    yield _bcsr(matrix, table, "variant")
+    yield Contender("SciPy CSR", lambda: matrix @ table)
+    yield _bcsr(matrix, table)
+    yield from peers.pytorch_bag(table, ids, np.searchsorted(rows, np.arange(bags + 1)))
     yield peers.copy(len(ids) * table[0].nbytes)
 
 
@@ -202,7 +203,8 @@ def matmul(size: int, *, shuffled: bool) -> Iterator[Contender]:
     if not shuffled:
         csr = coo.tocsr()
         yield Contender("SciPy CSR", lambda: csr @ dense)
-        yield _bcsr(csr, dense, "peer")
+        yield _bcsr(csr, dense)
+        yield from peers.pytorch_bag(dense, csr.indices, csr.indptr, csr.data)
         yield from peers.tensorflow_csr_matmul(indices, values, shape, dense)
     yield peers.copy(size * dense[0].nbytes)
 
@@ -239,11 +241,11 @@ WORK: list[tuple[str, int, Callable[[int], Iterator[Contender]], float | None]] 
 
 
 def run(scale: float = 1, only: str = "") -> list[timing.Result]:
-    """Measure the work whose name contains `only`, at `scale` times its usual size."""
+    """Measure the work that `only` selects, at `scale` times its usual size."""
     results = []
     for name, size, contenders, target in WORK:
         size = max(round(size * scale), 1)
-        if only in (work := name.format(size)):
+        if select([work := name.format(size)], only):
             print(work, file=sys.stderr)
             with jax.enable_x64(True):
                 goal = target if scale == 1 else None
@@ -256,7 +258,7 @@ def main(
     only: Annotated[str, typer.Option(help="Run only work whose name contains this.")] = "",
     json: Annotated[Path | None, typer.Option(help="Also write the results here.")] = None,
 ) -> None:
-    """Time the kernels against TensorFlow, onnxruntime, SciPy and JAX's own sparse arrays."""
+    """Time the kernels against TensorFlow, onnxruntime, PyTorch, SciPy and JAX's sparse arrays."""
     results = run(scale, only)
     if not results:
         raise typer.BadParameter(f"no work has {only!r} in its name", param_hint="--only")

@@ -1,28 +1,16 @@
 """Models that the benchmark makes for itself, each with a way to draw requests."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks.kernel_peers import optional
+from benchmarks.subjects import Request, Subject
+from jax_kernels.host.arrays import sparse_matrix
 from sparsejit.converter.protos.examples import encode_example
 
-Request = dict[str, np.ndarray]
 TABLE_ROWS, WIDTH, IDS_PER_ROW = 100_000, 64, 20
-
-
-@dataclass(frozen=True)
-class Subject:
-    name: str
-    path: Path
-    draw: Callable[[int], Request]  # a request of this batch size
-    signature: str | None = None
-    outputs: list[str] | None = None
-    target: float | None = None
-    batches: tuple[int, ...] = (1, 20, 32, 300, 512)
 
 
 def save(tf: Any, folder: Path, serve: Any, specs: list[Any], **state: Any) -> Path:
@@ -33,6 +21,12 @@ def save(tf: Any, folder: Path, serve: Any, specs: list[Any], **state: Any) -> P
     return folder
 
 
+def sparse_ids(rng: np.random.Generator, batch: int) -> tuple[np.ndarray, ...]:
+    """The indices, values and shape of `batch` bags of ids."""
+    counts = rng.poisson(IDS_PER_ROW, batch)
+    return sparse_matrix(counts, rng.integers(TABLE_ROWS, size=counts.sum()))
+
+
 def safe_lookup(tf: Any, folder: Path) -> Subject:
     rng = np.random.default_rng(0)
     table = tf.Variable(rng.standard_normal((TABLE_ROWS, WIDTH), np.float32))
@@ -40,15 +34,8 @@ def safe_lookup(tf: Any, folder: Path) -> Subject:
     def serve(ids: Any) -> dict[str, Any]:
         return {"embedding": tf.nn.safe_embedding_lookup_sparse(table, ids)}
 
-    def draw(batch: int) -> Request:
-        counts = rng.poisson(IDS_PER_ROW, batch)
-        rows = np.repeat(np.arange(batch), counts)
-        columns = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
-        return {
-            "ids": np.stack([rows, columns], 1),
-            "ids_1": rng.integers(TABLE_ROWS, size=len(rows)),
-            "ids_2": np.array([batch, counts.max()]),
-        }
+    def draw(rng: np.random.Generator, batch: int) -> Request:
+        return dict(zip(("ids", "ids_1", "ids_2"), sparse_ids(rng, batch), strict=True))
 
     path = save(tf, folder, serve, [tf.SparseTensorSpec([None, None], tf.int64)], table=table)
     return Subject("safe_embedding_lookup_sparse", path, draw, target=5)
@@ -72,7 +59,7 @@ def hashed_features(tf: Any, folder: Path) -> Subject:
         hidden = tf.nn.relu(tf.concat(columns, 1) @ weights[-2])
         return {"score": tf.sigmoid(hidden @ weights[-1])}
 
-    def record() -> bytes:
+    def record(rng: np.random.Generator) -> bytes:
         lists = {
             n: [b"v%d" % v for v in rng.integers(10**6, size=rng.integers(1, 5))] for n in names
         }
@@ -82,7 +69,7 @@ def hashed_features(tf: Any, folder: Path) -> Subject:
     return Subject(
         "hashed features from tf.Example",
         path,
-        lambda batch: {"examples": np.array([record() for _ in range(batch)], object)},
+        lambda rng, batch: {"examples": np.array([record(rng) for _ in range(batch)], object)},
     )
 
 
@@ -97,8 +84,8 @@ def mini_lm(folder: Path) -> Subject | None:
         return None
     (folder / "model.onnx").write_bytes(path.read_bytes())
 
-    def draw(batch: int) -> Request:
-        tokens = np.random.default_rng(batch).integers(1000, 30_000, (batch, 64))
+    def draw(rng: np.random.Generator, batch: int) -> Request:
+        tokens = rng.integers(1000, 30_000, (batch, 64))
         return {"input_ids": tokens, "attention_mask": tokens * 0 + 1, "token_type_ids": tokens * 0}
 
     return Subject("all-MiniLM-L6-v2, 64 tokens", folder / "model.onnx", draw, batches=(1, 8, 32))

@@ -1,10 +1,11 @@
 """Timing sparsejit against its peers: checked first, measured in turn, reported with the spread."""
 
 import dataclasses
+import itertools
 import json
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,8 +18,9 @@ from rich.table import Table
 # A floor does other work, such as a copy of as many bytes, so its result is not checked.
 Role = Literal["subject", "peer", "variant", "floor"]
 
-_SHORTEST_TURN = 0.01
-_FEWEST_TURNS = 3
+_SHORTEST_BLOCK = 0.05
+_FEWEST_BLOCKS = 3
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,34 +73,59 @@ class DisagreementError(AssertionError):
     """Two contenders gave different results, so their times cannot be compared."""
 
 
+def rotation(calls: Iterable[Callable[[], Any]]) -> Callable[[], Any]:
+    """One call that makes the next of these each time, round and round."""
+    turns = itertools.cycle(list(calls))
+    return lambda: next(turns)()
+
+
 def measure(
     work: str,
     contenders: Sequence[Contender],
     *,
     target: float | None = None,
+    period: int = 1,
     rounds: int = 9,
-    seconds_each: float = 1.5,
     tolerance: float = 1e-4,
 ) -> Result:
-    """Check that all agree with the first contender, then time them in rotation.
+    """Check that all agree with the first contender on `period` calls in a row, then time them."""
+    for _ in range(period):
+        _check_agreement(work, contenders, tolerance)
+    return Result(work, time_in_blocks(contenders, rounds), target)
 
-    Taking turns spreads the machine's slow spells over all of them. Each turn starts with an
-    untimed call, so that no one pays for the caches and threads that another left cold. A slow
-    contender drops out once it has had three turns and `seconds_each`.
+
+def time_in_blocks(
+    contenders: Sequence[Contender], rounds: int = 9, seconds_each: float = 1.5
+) -> tuple[Timing, ...]:
+    """Taking turns spreads the machine's slow spells over all contenders.
+
+    Each block follows a pause and an untimed call, so that no one pays for the threads that another
+    left spinning or the caches that it left cold. A slow contender drops out once it has had three
+    blocks and `seconds_each`.
     """
-    _check_agreement(work, contenders, tolerance)
     samples: list[list[float]] = [[] for _ in contenders]
-    for turn in range(rounds):
+    for block in range(rounds):
         for contender, seconds in zip(contenders, samples, strict=True):
-            if turn < _FEWEST_TURNS or sum(seconds) < seconds_each:
-                seconds += _take_turn(contender.run)
-    return Result(work, tuple(map(_summarise, contenders, samples)), target)
+            if block < _FEWEST_BLOCKS or sum(seconds) < seconds_each:
+                _pause()
+                seconds += _time_block(contender.run)
+    return tuple(map(_summarise, contenders, samples))
 
 
-def _take_turn(run: Callable[[], Any]) -> list[float]:
+def _pause() -> None:
+    """Sleep until this process's threads have stopped spinning."""
+    end = time.perf_counter() + _LONGEST_PAUSE
+    while time.perf_counter() < end:
+        used = time.process_time()
+        time.sleep(_SHORTEST_PAUSE)
+        if time.process_time() - used < _SHORTEST_PAUSE / 10:
+            return
+
+
+def _time_block(run: Callable[[], Any]) -> list[float]:
     run()
     seconds: list[float] = []
-    end = time.perf_counter() + _SHORTEST_TURN
+    end = time.perf_counter() + _SHORTEST_BLOCK
     while (start := time.perf_counter()) < end or not seconds:
         run()
         seconds.append(time.perf_counter() - start)
@@ -153,6 +180,10 @@ def print_table(results: Sequence[Result]) -> None:
                 f"{'missed ' * result.missed}{result.target:g}x" if judged else "",
             )
         table.add_section()
+    show(table)
+
+
+def show(table: Table) -> None:
     console = Console(markup=False)
     console.print(table) if console.is_terminal else Console(markup=False, width=200).print(table)
 

@@ -35,3 +35,12 @@ def test_the_target_is_against_the_fastest_peer():
     timings = tuple(Timing("", role, median, 0, 0, 0, 1) for role, median in medians)
     assert Result("work", timings).speedup == 2.5
     assert [Result("work", timings, target).missed for target in (2, 3)] == [False, True]
+
+
+def test_every_request_of_a_rotation_is_checked():
+    contenders = [
+        Contender(name, timing.rotation(answer.copy for answer in np.array(answers)[:, None]))
+        for name, answers in (("ours", [1, 2, 3]), ("x", [1, 2, 4]))
+    ]
+    with pytest.raises(timing.DisagreementError):
+        timing.measure("work", contenders, period=3)

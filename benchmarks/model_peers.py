@@ -1,0 +1,121 @@
+"""The other ways to run a whole model, each through its fastest entry."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import sparsejit
+from benchmarks.kernel_peers import optional
+from benchmarks.subjects import Request, Subject
+from sparsejit.conformance.oracles.subjects import TfGraph, TfSavedModel
+from sparsejit.converter import ir
+from sparsejit.converter.onnx.tensors import as_stored, as_text
+
+
+@dataclass(frozen=True)
+class Peer:
+    """Only the call that `bind` gives is timed. `outputs` names the arrays of its result."""
+
+    name: str
+    bind: Callable[[Request], Callable[[], Any]]
+    outputs: Callable[[Any], dict[str, np.ndarray]]
+
+
+def oracle(subject: Subject, model: sparsejit.Model) -> Peer | None:
+    """The model's own runtime, if that is installed."""
+    if subject.path.suffix == ".onnx":
+        return _onnxruntime("onnxruntime", subject.path, model)
+    return _tensorflow_session(subject, model)
+
+
+def peers(subject: Subject, model: sparsejit.Model, scratch: Path) -> Iterator[Peer]:
+    makers = [functools.partial(oracle, subject, model)]
+    if subject.path.suffix != ".onnx":
+        makers.append(functools.partial(_tensorflow_function, subject, model))
+        makers.append(functools.partial(_on_our_export, model, scratch))
+    return filter(None, (make() for make in makers))
+
+
+def _tensorflow_names(model: sparsejit.Model) -> dict[str, str]:
+    """TensorFlow 2 knows the parts of a sparse argument as x, x_1 and x_2."""
+    names: dict[str, str] = {}
+    for name, spec in model.inputs.items():
+        parts = ir.part_names({name: spec})
+        names.update(zip(parts, spec.aliases or parts, strict=True))
+    return names
+
+
+def _tensorflow_session(subject: Subject, model: sparsejit.Model) -> Peer | None:
+    """The C++ call beneath a server. With feeds, `make_callable` would go through Python."""
+    if optional("tensorflow") is None:
+        return None
+    from tensorflow.core.protobuf.config_pb2 import CallableOptions
+
+    from sparsejit.conformance.oracles import tf_runner
+
+    signature = model._session.front_end.signature_name
+    frozen = subject.path.is_file()
+    loaded = tf_runner.load(
+        TfGraph(subject.path) if frozen else TfSavedModel(subject.path, signature)
+    )
+    names, fetches = _tensorflow_names(model), ir.part_names(model.outputs)
+
+    @functools.cache
+    def callable_for(feeds: tuple[str, ...]) -> Callable[..., Any]:
+        options = CallableOptions(
+            feed=[tf_runner._find(names[name], loaded._inputs) for name in feeds],
+            fetch=[tf_runner._find(name, loaded._outputs) for name in fetches],
+        )
+        return loaded._session._make_callable_from_options(options)
+
+    return Peer(
+        "TensorFlow session",
+        lambda request: functools.partial(callable_for(tuple(request)), *request.values()),
+        lambda results: dict(zip(fetches, results, strict=True)),
+    )
+
+
+def _tensorflow_function(subject: Subject, model: sparsejit.Model) -> Peer | None:
+    if (tf := optional("tensorflow")) is None:
+        return None
+    try:
+        restored = tf.saved_model.load(str(subject.path))
+        function = restored.signatures[model._session.front_end.signature_name]
+    except (OSError, KeyError, ValueError):
+        return None  # only a session can run it
+    names = _tensorflow_names(model)
+    if set(names.values()) != set(function.structured_input_signature[1]):
+        return None
+
+    def run(request: Request, _owner: Any = restored) -> dict[str, Any]:
+        results = function(**{names[name]: tf.constant(x) for name, x in request.items()})
+        return {name: x.numpy() for name, x in results.items()}
+
+    return Peer("TensorFlow function", lambda request: functools.partial(run, request), dict)
+
+
+def _on_our_export(model: sparsejit.Model, scratch: Path) -> Peer | None:
+    try:
+        model.save(path := scratch / "export.onnx")
+    except sparsejit.ModelError:
+        print("  it has no ONNX form, so onnxruntime is left out", file=sys.stderr)
+        return None
+    return _onnxruntime("onnxruntime, on our export", path, model)
+
+
+def _onnxruntime(name: str, path: Path, model: sparsejit.Model) -> Peer | None:
+    if (runtime := optional("onnxruntime")) is None:
+        return None
+    session, fetches = runtime.InferenceSession(path), ir.part_names(model.outputs)
+
+    def bind(request: Request) -> Callable[[], Any]:
+        return functools.partial(session.run, fetches, {k: as_text(x) for k, x in request.items()})
+
+    return Peer(
+        name, bind, lambda results: dict(zip(fetches, map(as_stored, results), strict=True))
+    )
