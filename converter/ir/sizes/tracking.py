@@ -111,3 +111,11 @@ class Numbers(Tracker):
 
     def dims(self, x: Value) -> Shape:
         return x.shape
+
+    def follow(
+        self, op: Op, operands: Sequence[Value], attrs: Mapping[str, Any], dtype: np.dtype
+    ) -> Array | None:
+        # Most nodes have nothing known to pass on, and following them would slow every load.
+        known = [x.partial is not None or x.data is not None for x in operands]
+        worthwhile = any(known[op.moves]) if op.moves else all(known)
+        return super().follow(op, operands, attrs, dtype) if worthwhile else None
