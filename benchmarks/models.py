@@ -2,17 +2,29 @@
 
 import functools
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import sparsejit
 from benchmarks import model_peers, timing
-from benchmarks.subjects import Subject
+from benchmarks.subjects import Request, Subject
 from benchmarks.timing import Contender
 from sparsejit.converter import serving
 
 # One request, repeated, would keep its table rows in the cache and have only one set of sizes.
-_REQUESTS = 8
+_REQUESTS, _REQUESTS_IF_SLOW = 8, 2
+
+
+def _warmed(model: sparsejit.Model, requests: list[Request]) -> list[Request]:
+    """The requests to rotate through, each of which has been run."""
+    for count, request in enumerate(requests, 1):
+        compilations, start = model.compilations, time.perf_counter()
+        model(request)
+        slow = time.perf_counter() - start > timing.SLOW_CALL and model.compilations == compilations
+        if slow and count >= _REQUESTS_IF_SLOW:
+            return requests[:count]
+    return requests
 
 
 def run(subject: Subject, scratch: Path) -> Iterator[timing.Result]:
@@ -22,8 +34,7 @@ def run(subject: Subject, scratch: Path) -> Iterator[timing.Result]:
         work, requests = f"{subject.name}, batch {batch}", subject.requests([batch] * _REQUESTS)
         print(work, file=sys.stderr)
         try:
-            for request in requests:
-                model(request)
+            requests = _warmed(model, requests)
         except sparsejit.InputError as error:
             print(f"  left out, since the model rejects it: {error}", file=sys.stderr)
             continue

@@ -18,6 +18,7 @@ from rich.table import Table
 # A floor does other work, such as a copy of as many bytes, so its result is not checked.
 Role = Literal["subject", "peer", "variant", "floor"]
 
+SLOW_CALL = 0.5  # seconds, beside which cold caches do not matter
 _SHORTEST_BLOCK = 0.05
 _FEWEST_BLOCKS = 3
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
@@ -108,6 +109,8 @@ def time_in_blocks(
         for contender, seconds in zip(contenders, samples, strict=True):
             if block < _FEWEST_BLOCKS or sum(seconds) < seconds_each:
                 _pause()
+                if not seconds or min(seconds) < SLOW_CALL:
+                    contender.run()
                 seconds += _time_block(contender.run)
     return tuple(map(_summarise, contenders, samples))
 
@@ -123,7 +126,6 @@ def _pause() -> None:
 
 
 def _time_block(run: Callable[[], Any]) -> list[float]:
-    run()
     seconds: list[float] = []
     end = time.perf_counter() + _SHORTEST_BLOCK
     while (start := time.perf_counter()) < end or not seconds:

@@ -31,7 +31,7 @@ _LARGEST_BATCH = 256
 _VARIED_REQUESTS, _LONG_RUN = 300, 5000
 _STALL_SECONDS = 15  # long enough for programs to arrive while requests are being timed
 _SETTLING_SECONDS, _MOST_SETTLING_ROUNDS = 2, 5
-_ORDINARY_BATCHES = (8, 64)
+_ORDINARY_BATCHES = (8, 200)
 _STEADY_BATCHES = (40, 130, 300)
 
 
@@ -45,7 +45,7 @@ class Figure(NamedTuple):
 
     @property
     def missed(self) -> bool:
-        return self.limit is not None and self.measured > self.limit
+        return self.limit is not None and bool(self.measured > self.limit)
 
 
 def varied_requests(subject: Subject, count: int) -> Iterator[Request]:
@@ -114,24 +114,22 @@ def stalls(subject: Subject, scratch: Path) -> Iterator[Figure]:
 
 
 def odd(subject: Subject, scratch: Path) -> Iterator[Figure]:
-    """Ordinary requests after each odd one, over their time before the first: the worst of them."""
-    model, ordinary = subject.load(), subject.requests(_ORDINARY_BATCHES)
-    contenders = [Contender("", functools.partial(model, x)) for x in ordinary]
+    """Ordinary requests after each odd one, over their time on a twin that has seen no odd one.
 
-    def times() -> np.ndarray:
-        # The lower quartile, since these cannot take turns and so see different spells of noise.
-        return np.array([each.lower_quartile for each in timing.time_in_blocks(contenders)])
-
+    The twin stands for "before", which lets the two take turns and so meet the same noise.
+    """
+    model, twin, ordinary = subject.load(), subject.load(), subject.requests(_ORDINARY_BATCHES)
     _settle(model, ordinary)
-    before = times()
-    for batch, seconds in zip(_ORDINARY_BATCHES, before, strict=True):
-        yield Figure(f"batch {batch} before", 1000 * seconds, "ms")
-    for name, request in odd_requests(subject, model, ordinary[0]):
+    _settle(twin, ordinary)
+    contenders = [Contender("", functools.partial(m, x)) for x in ordinary for m in (model, twin)]
+    for name, request in odd_requests(subject, model, ordinary[-1]):
         try:
             model(request)
         except sparsejit.InputError:
             name += " (rejected)"
-        yield Figure(f"after {name}", max(times() / before), "x", 1.2)
+        medians = np.array([each.median for each in timing.time_in_blocks(contenders)])
+        for batch, ratio in zip(_ORDINARY_BATCHES, medians[::2] / medians[1::2], strict=True):
+            yield Figure(f"batch {batch}, after {name}", ratio, "x", 1.2)
 
 
 def padding(subject: Subject, scratch: Path) -> Iterator[Figure]:
@@ -177,9 +175,9 @@ def memory(subject: Subject, scratch: Path) -> Iterator[Figure]:
 
 _FIRST_ANSWER = """
 import pickle, sys, time
-import sparsejit
+from sparsejit import load
 imported = time.time()
-model = sparsejit.load(sys.argv[1], programs=True)
+model = load(sys.argv[1], programs=True)
 answer = model(pickle.load(sys.stdin.buffer))
 answered = time.time()
 from sparsejit.converter.serving import flat_parts
@@ -198,7 +196,7 @@ def stored(subject: Subject, scratch: Path) -> Iterator[Figure]:
     )
     imported, answered, compiled, answer = pickle.loads(output)
     yield Figure("from process start to the first answer", answered - start, "s")
-    yield Figure("of that, after `import sparsejit`", answered - imported, "s")
+    yield Figure("of that, after the imports", answered - imported, "s")
     yield Figure("compilations", compiled, limit=0)
     yield Figure("answers that differ", _differs(subject, answer, expected), limit=0)
 
