@@ -31,7 +31,7 @@ _LARGEST_BATCH = 256
 _VARIED_REQUESTS, _LONG_RUN = 300, 5000
 _STALL_SECONDS = 15  # long enough for programs to arrive while requests are being timed
 _SETTLING_SECONDS, _MOST_SETTLING_ROUNDS = 2, 5
-_ORDINARY_BATCHES = (8, 200)
+_ORDINARY_BATCHES = (8, 256)
 _STEADY_BATCHES = (40, 130, 300)
 
 
