@@ -71,13 +71,14 @@ def check_model(
                 # Locating takes many compilations, so it is done for an oracle's first failure.
                 located = any(r.divergence and r.oracle == reference.oracle for r in results)
                 blame = functools.partial(reference.blame, arrays)
-                result = trial.against(reference.oracle, want, blame, locate=not located)
+                own = trial.rules_for(want, functools.partial(reference.ask, arrays))
+                result = trial.against(reference.oracle, want, own, blame, locate=not located)
                 if inputs is None and result.status == "pass" and want.status == "rejected":
                     message = f"no valid request could be made up, so give one ({result.message})"
                     result = replace(result, status="skipped", message=message)
                 results.append(replace(result, case=name))
                 if recorder and reference is original:
-                    recorder.save(arrays, want, trial.rules)
+                    recorder.save(arrays, want, own)
         return Report(
             model=os.fspath(path),
             signature=signature,
@@ -90,7 +91,7 @@ def check_model(
 
 def _requests(candidate: Candidate, inputs: Any, seed: int) -> dict[str, dict[str, Array]]:
     if inputs is None:
-        inputs = example_requests(candidate.front_end, seed)
+        inputs = example_requests(candidate.front_end, seed, with_large=True)
     listed = inputs if isinstance(inputs, list | tuple) else [inputs]
     if not listed:
         raise InputError("inputs is empty: give at least one request, or None to have some made")

@@ -42,7 +42,13 @@ class Original:
             if spec.sparse
             for part, alias in zip(SPARSE_PARTS, spec.aliases, strict=False)
         }
-        return {renamed.get(name, name): array for name, array in arrays.items()}
+        # A GraphDef has its own defaults, and our reading of them is under test too.
+        specs = self.front_end.inputs if isinstance(self.subject, TfGraph) else {}
+        return {
+            renamed.get(name, name): array
+            for name, array in arrays.items()
+            if name not in specs or array is not specs[name].default
+        }
 
     def ask(self, arrays: Arrays) -> Answer:
         if reason := _refused_vocabulary(self.front_end):

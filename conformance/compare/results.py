@@ -65,6 +65,7 @@ class Result:
     replay: str = ""  # the command that runs a failure again
     suite: str = ""
     seconds: float = 0.0
+    routes: tuple[str, ...] = ()  # where sparsejit ran it, and with which options
 
     @property
     def failed(self) -> bool:

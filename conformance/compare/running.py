@@ -1,17 +1,28 @@
-"""Running sparsejit in the ways that conformance covers, and judging it against an oracle."""
+"""Running sparsejit in the ways that conformance covers."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from jax_kernels import native
 from jax_kernels.runtime import CUSTOM_LOWERINGS, Options, Session, bind_host_op
+from jax_kernels.runtime.routes import Route, note
 from sparsejit.conformance.compare.answers import Answer, answer_of
-from sparsejit.conformance.compare.comparison import Rules, judge
 from sparsejit.conformance.compare.results import STATUSES, Verdict
-from sparsejit.converter import loading, serving
+from sparsejit.converter import ir, loading, serving
+from sparsejit.converter.ir import Array
+from sparsejit.converter.ir.interpreter import Interpreter
 from sparsejit.converter.lowering import FrontEnd
 
 _SMALLEST_POISONED = 8  # so that small cases are padded too, and share programs
+# The first call compiles and learns. Only the second is sure to go as steady traffic does.
+CALLS = (1, 2)
+
+
+class Way(NamedTuple):
+    """One of sparsejit's answers to a request."""
+
+    options: Options
+    call: int  # one of CALLS, or 0 for the NumPy evaluators on the session's graph
 
 
 def read_model(path: loading.PathLike, signature: str | None, outputs: Any = None) -> FrontEnd:
@@ -24,21 +35,47 @@ def poisoned(device: Any, kernels: native.Kernels) -> Options:
 
 
 def describe(options: Options) -> str:
-    return f"{options.kernels} kernels{' and poisoned padding' * options.poison}"
+    return f"{options.kernels} kernels and {'poisoned padding' if options.poison else 'defaults'}"
+
+
+def describe_ways(ways: Iterable[Way]) -> str:
+    calls: dict[str, list[int]] = {}
+    for options, call in ways:
+        calls.setdefault(describe(options) if call else Route.EVALUATORS, []).append(call)
+    return ", and with ".join(
+        f"{name}, on call {numbers[0]} alone" if numbers in ([1], [2]) else name
+        for name, numbers in calls.items()
+    )
+
+
+def describe_routes(routes: Iterable[Route], options: Options) -> set[str]:
+    return {
+        str(route) if route is Route.EVALUATORS else f"{route} ({describe(options)})"
+        for route in routes
+    }
 
 
 def ask(session: Session, inputs: Mapping[str, Any]) -> Answer:
     return answer_of(lambda: serving.flat_parts(session(inputs)))
 
 
-def worst_verdict(
-    answers: Mapping[Options, Answer], want: Answer, rules: Rules
-) -> tuple[Options, Verdict]:
-    """Of the ways in which sparsejit ran, the first that fares worst against the oracle."""
+def ask_evaluators(session: Session, inputs: Mapping[str, Any]) -> Answer:
+    """The optimised graph that the session would compile, in NumPy."""
 
-    def badness(entry: tuple[Options, Verdict]) -> tuple[int, float]:
-        status, _, differences = entry[1]
-        largest = max((each.largest or 0 for each in differences), default=0)
-        return list(STATUSES).index(status), largest if status == "pass" else 0
+    def run() -> dict[str, Array]:
+        arrays = session.read(inputs, {})
+        interpreter = Interpreter(session.pipeline_for(arrays).graph, bind_host_op)
+        note(Route.EVALUATORS)
+        return dict(zip(ir.part_names(session.outputs), interpreter(arrays), strict=True))
 
-    return max(((how, judge(got, want, rules)) for how, got in answers.items()), key=badness)
+    return answer_of(run)
+
+
+def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:
+    """The first that fares worst."""
+
+    def badness(verdict: Verdict) -> tuple[int, float]:
+        largest = max((each.largest or 0 for each in verdict.differences), default=0)
+        return list(STATUSES).index(verdict.status), largest if verdict.status == "pass" else 0
+
+    return max(verdicts, key=badness)

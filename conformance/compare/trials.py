@@ -5,14 +5,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from jax_kernels.runtime import Options, Session
 from jax_kernels.runtime.host.witness import downstream, drawn_at_random
+from jax_kernels.runtime.routes import noting_routes
 from sparsejit.conformance.compare.answers import Answer
 from sparsejit.conformance.compare.comparison import Rules, judge
+from sparsejit.conformance.compare.randomness import varying_outputs
 from sparsejit.conformance.compare.results import FAILURES, Divergence, Result
-from sparsejit.conformance.compare.running import ask, describe, worst_verdict
+from sparsejit.conformance.compare.running import (
+    CALLS,
+    Way,
+    ask,
+    ask_evaluators,
+    describe_routes,
+    describe_ways,
+    worst_verdict,
+)
 from sparsejit.conformance.diagnose.locating import Locator, unordered_outputs
 from sparsejit.converter import ir
 from sparsejit.converter.errors import Error
@@ -26,7 +34,7 @@ _NOT_THE_RUNTIME = "the graph in NumPy differs too, so a lowering or the expecte
 
 
 class Candidate:
-    """A model, loaded once for each way in which it is to run."""
+    """A model, loaded once for each set of options with which it is to run."""
 
     def __init__(self, front_end: FrontEnd, variants: Sequence[Options]) -> None:
         self.front_end = front_end
@@ -40,15 +48,32 @@ class Candidate:
 
 
 class Trial:
-    """One request, which sparsejit has answered in each of its ways."""
+    """One request, which sparsejit answers in each of its ways."""
 
     def __init__(self, candidate: Candidate, arrays: Mapping[str, Array], rules: Rules) -> None:
         self._candidate, self._arrays = candidate, arrays
-        self.answers = {how: ask(session, arrays) for how, session in candidate.sessions.items()}
-        self._in_runtime = functools.cache(lambda options: self._locator.in_runtime(options))
+        self.answers: dict[Way, Answer] = {}
+        self.routes: set[str] = set()
         self.rules, self.ops = rules, tuple[str, ...]()
-        if self.answers[candidate.first.options].ran:
+        self._drawn: list[str] = []
+        self._locator = functools.cache(self._locator_waiving)
+        self._in_runtime = functools.cache(Locator.in_runtime)
+        for session in candidate.sessions.values():
+            self.run_on(session)
+        if self.answers[Way(candidate.first.options, CALLS[0])].ran:
             self._study_graph()
+
+    def run_on(self, session: Session) -> None:
+        for call in CALLS:
+            self._answer(Way(session.options, call), ask, session)
+
+    def run_evaluators(self) -> None:
+        self._answer(Way(self._candidate.first.options, 0), ask_evaluators, self._candidate.first)
+
+    def _answer(self, way: Way, asking: Callable[..., Answer], session: Session) -> None:
+        with noting_routes() as taken:
+            self.answers[way] = asking(session, self._arrays)
+        self.routes |= describe_routes(taken, way.options)
 
     def _study_graph(self) -> None:
         session = self._candidate.first
@@ -56,58 +81,49 @@ class Trial:
         outputs = dict(zip(ir.part_names(session.outputs), graph.outputs, strict=True))
         self.ops = tuple(sorted({node.source.op for node in graph.walk()} - {""}))
         drawn = downstream(graph, drawn_at_random(graph))
-        self.rules = replace(
-            self.rules,
-            unordered={**unordered_outputs(graph, outputs), **self.rules.unordered},
-            random={
-                *self.rules.random,
-                *self._varying([k for k in outputs if outputs[k] in drawn]),
-            },
-        )
+        self._drawn = [name for name, value in outputs.items() if value in drawn]
+        unordered = {**unordered_outputs(graph, outputs), **self.rules.unordered}
+        self.rules = replace(self.rules, unordered=unordered)
 
-    def _varying(self, names: Sequence[str]) -> list[str]:
-        """Dropout that keeps everything draws numbers, yet its result can be compared."""
-        session = self._candidate.first
-        runs = [
-            self.answers[session.options],
-            *(ask(session, self._arrays) for _ in range(4) if names),
-        ]
-        if any(run.status != "answered" for run in runs):
-            return list(names)
-        return [
-            k
-            for k in names
-            if any(not np.array_equal(runs[0].outputs[k], r.outputs[k]) for r in runs)
-        ]
+    def rules_for(self, want: Answer, again: Callable[[], Answer]) -> Rules:
+        """With the outputs waived that sparsejit draws at random, if the oracle's vary too."""
+        varying = varying_outputs(self._drawn, want, again, self.rules)
+        return replace(self.rules, random={*self.rules.random, *varying})
+
+    def failing(self, want: Answer, rules: Rules) -> list[Way]:
+        answers = self.answers.items()
+        return [way for way, got in answers if judge(got, want, rules).status in FAILURES]
 
     def against(
-        self, oracle: str, want: Answer, blame: Blame | None = None, locate: bool = True
+        self,
+        oracle: str,
+        want: Answer,
+        rules: Rules,
+        blame: Blame | None = None,
+        locate: bool = True,
     ) -> Result:
-        _, verdict = worst_verdict(self.answers, want, self.rules)
-        result = Result(*verdict, oracle=oracle, ops=self.ops)
+        verdict = worst_verdict(judge(got, want, rules) for got in self.answers.values())
+        result = Result(*verdict, oracle=oracle, ops=self.ops, routes=tuple(sorted(self.routes)))
         if not result.failed:
             return result
-        failing = [
-            how
-            for how, got in self.answers.items()
-            if judge(got, want, self.rules).status in FAILURES
-        ]
+        failing = self.failing(want, rules)
         if len(failing) < len(self.answers):
-            result = replace(result, variant=", and with ".join(map(describe, failing)))
+            result = replace(result, variant=describe_ways(failing))
         if not locate:
             return result
         # Poison makes a leak show every time, where other padding holds whatever was in memory.
-        options = max(failing, key=lambda how: how.poison)
+        way = max(failing, key=lambda way: (way.call > 0, way.options.poison))
         try:
-            agreed = not want.ran or self._locator.agrees_in_numpy(want)
-            found = blame(self._locator) if blame and not agreed else None
-            found = found or self._in_runtime(options)
+            locator = self._locator(frozenset(rules.random))
+            agreed = not want.ran or locator.agrees_in_numpy(want)
+            found = blame(locator) if blame and not agreed else None
+            if found is None and (way.call or agreed):
+                found = self._in_runtime(locator, way)
         except Error as error:
             return replace(result, message=f"{result.message}\nno node is named: {error}")
         if found is None and not agreed:
             return replace(result, message=f"{result.message}\n{_NOT_THE_RUNTIME}")
         return replace(result, divergence=found)
 
-    @functools.cached_property
-    def _locator(self) -> Locator:
-        return Locator(self._candidate.front_end, self._arrays, self.rules)
+    def _locator_waiving(self, random: frozenset[str]) -> Locator:
+        return Locator(self._candidate.front_end, self._arrays, replace(self.rules, random=random))

@@ -7,16 +7,20 @@ program differs from it, ever shorter beginnings of the graph are compiled to fi
 
 import bisect
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from jax_kernels import native
 from jax_kernels.runtime import Options, Session, bind_host_op
 from jax_kernels.runtime.host.witness import Witness, downstream, drawn_at_random
+from jax_kernels.runtime.routes import Route, noting_routes
 from sparsejit.conformance.compare.answers import Answer, answer_of
 from sparsejit.conformance.compare.comparison import Rules, Tolerance, format_element, judge
+from sparsejit.conformance.compare.randomness import varying_outputs
 from sparsejit.conformance.compare.results import Divergence
+from sparsejit.conformance.compare.running import Way, ask
 from sparsejit.converter import ir, passes
 from sparsejit.converter.ir import Array, Graph, Module, Source, Spec, Value
 from sparsejit.converter.ir.interpreter import Interpreter
@@ -63,6 +67,14 @@ class Locator:
         if first(answered).status != "answered":
             return None
         used = {*self._graph.outputs, *(x for node in self._graph.nodes for x in node.inputs)}
+        again = functools.partial(trace, [source.name for source in sources[:answered]])
+        drawn = [
+            f"{source.name}:{index}"
+            for source in sources[:answered]
+            for index, value in enumerate(self._lowered[source])
+            if isinstance(value, Value) and value in self._random
+        ]
+        random = varying_outputs(drawn, first(answered), again, self._rules)
         for source in sources[:answered]:
             results = {
                 name: value
@@ -74,7 +86,7 @@ class Locator:
             }
             ours = Answer("answered", {name: self._run.of(x) for name, x in results.items()})
             theirs = Answer("answered", {name: first(answered).outputs[name] for name in results})
-            if fault := self._fault(ours, theirs, results):
+            if fault := self._fault(ours, theirs, results, random):
                 return self._divergence(source, "its lowering", fault)
         if raised is not None:
             fault = f"the oracle runs it, but sparsejit raises: {self._run.error}"
@@ -84,11 +96,18 @@ class Locator:
             return self._divergence(sources[answered], "its lowering", fault)
         return None
 
-    def in_runtime(self, options: Options) -> Divergence | None:
+    def in_runtime(self, way: Way) -> Divergence | None:
         """The first node whose results, once optimised and jitted, are not those in NumPy."""
+        options = way.options
 
         def jitted(module: Module, how: Options = options) -> Answer:
-            return answer_of(lambda: Session(StoredModule(module), how)(self._arrays))
+            def run() -> dict[str, Array]:
+                session = Session(StoredModule(module), how)
+                for _ in range(way.call - 1):
+                    ask(session, self._arrays)
+                return session(self._arrays)
+
+            return answer_of(run)
 
         def optimised(module: Module) -> Answer:
             def run() -> dict[str, Array]:
@@ -102,11 +121,15 @@ class Locator:
             if self._fault_of_beginning(count, optimised):
                 return "a graph pass"
             portable = functools.partial(jitted, how=replace(options, kernels="portable"))
-            if options.kernels == "native" and not self._fault_of_beginning(count, portable):
-                return "a native kernel"
-            return "the jitted program"
+            if options.kernels == "portable":
+                return "the jitted program"
+            with native.noting_use() as used, noting_routes() as routes:
+                if self._fault_of_beginning(count, portable):
+                    return "the jitted program"
+            has_kernel = "kernels" in used or Route.HOST in routes
+            return "a native kernel" if has_kernel else "the C++ packer"
 
-        return self.in_beginnings(jitted, stage)
+        return self.in_beginnings(jitted if way.call else optimised, stage)
 
     def in_beginnings(self, run: Run, stage: Callable[[int], str]) -> Divergence | None:
         """The last node of the shortest beginning of the graph that `run` gets wrong."""
@@ -136,7 +159,8 @@ class Locator:
         got = run(Module(Graph(graph.inputs, nodes, live), self._module.inputs, specs))
         if got.status == "unavailable":
             return ""
-        return self._fault(got, self._reference(count, outputs), outputs)
+        random = [name for name, value in outputs.items() if value in self._random]
+        return self._fault(got, self._reference(count, outputs), outputs, random)
 
     def _reference(self, count: int, outputs: Mapping[str, Value]) -> Answer:
         if self._run.completed < count:
@@ -145,11 +169,12 @@ class Locator:
             "answered", {name: np.asarray(self._run.of(x)) for name, x in outputs.items()}
         )
 
-    def _fault(self, got: Answer, want: Answer, values: Mapping[str, Value]) -> str:
+    def _fault(
+        self, got: Answer, want: Answer, values: Mapping[str, Value], random: Collection[str]
+    ) -> str:
         if got.status != "answered" or want.status != "answered":
             verdict = judge(got, want, self._rules)
             return "" if verdict.status == "pass" else verdict.message
-        random = [name for name, value in values.items() if value in self._random]
         unordered = unordered_outputs(self._graph, values)
         for name, value in values.items():
             bounds = self._rules.tolerances

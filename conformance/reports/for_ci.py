@@ -27,6 +27,7 @@ def as_json(run: Run) -> str:
         "versions": dict(run.versions),
         "seconds": round(run.seconds, 3),
         "counts": {status: counts[status] for status in STATUSES},
+        "routes": dict(sorted(Counter(x for r in run.results for x in r.routes).items())),
         "results": [dataclasses.asdict(result, dict_factory=_strict) for result in run.results],
     }
     return json.dumps(report, indent=1, allow_nan=False) + "\n"
@@ -50,6 +51,10 @@ def as_junit(run: Run) -> str:
                 name=printable(result.case),
                 time=f"{result.seconds:.3f}",
             )
+            if result.routes:
+                properties = ElementTree.SubElement(case, "properties")
+                for route in result.routes:
+                    ElementTree.SubElement(properties, "property", name="route", value=route)
             if tag := _JUNIT_TAGS.get(result.status):
                 message = printable(f"{result.status}: {result.message}")
                 outcome = ElementTree.SubElement(case, tag, message=message)

@@ -39,6 +39,7 @@ class Report:
         blocks = [
             f"{self.model}{signature}, on {counted(len(cases), 'request')}",
             "\n".join(self._table()),
+            "\n".join(self._routes()),
             "\n".join(self._remarks()),
             *self._explanations(),
             self._conclusion(),
@@ -52,6 +53,18 @@ class Report:
         heads = [f"{oracle} {version}".strip() for oracle, version in self.versions.items()]
         rows = [[name, *(self._cell(name, oracle) for oracle in self.versions)] for name in outputs]
         return columns([["largest difference", *heads], *rows]) if rows else []
+
+    def _routes(self) -> list[str]:
+        cases: dict[str, dict[str, None]] = defaultdict(dict)
+        for result in self.results:
+            for route in result.routes:
+                cases[route][result.case.removeprefix("request ")] = None
+        total = len({result.case for result in self.results})
+        rows = [
+            [route, "all" if len(names) == total else ", ".join(names)]
+            for route, names in sorted(cases.items())
+        ]
+        return columns([["where it ran", "requests"], *rows]) if rows else []
 
     def _cell(self, output: str, oracle: str) -> str:
         results = [result for result in self.results if result.oracle == oracle]

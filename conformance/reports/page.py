@@ -39,7 +39,8 @@ def as_html(run: Run) -> str:
         _tag("title", f"sparsejit conformance: {run.conclusion()}"),
         _tag("style", style),
     )
-    sections = [_header(run), _suites(run), *_failures(run), *_matrix(run), *_not_compared(run)]
+    sections = [_header(run), _suites(run), *_failures(run), *_routes(run), *_matrix(run)]
+    sections += _not_compared(run)
     page = _tag("html", head, _tag("body", _tag("main", *sections)), lang="en")
     return f"<!DOCTYPE html>\n{tostring(page, 'unicode', method='html')}\n"
 
@@ -91,6 +92,13 @@ def _suites(run: Run) -> Element:
     )
 
 
+def _routes(run: Run) -> Iterator[Element]:
+    if found := run.by_route():
+        heads = [_tag("th", text) for text in ("route", *found[0][1:])]
+        rows = [[_tag("td", text) for text in row] for row in found[1:]]
+        yield _tag("section", _tag("h2", "Where the cases ran"), _table(heads, rows, "routes"))
+
+
 def _failures(run: Run) -> Iterator[Element]:
     if failures := run.failures:
         cards = [_failure(n, result) for n, result in enumerate(failures[:_MOST_DETAILED])]
@@ -101,6 +109,7 @@ def _failures(run: Run) -> Iterator[Element]:
 
 def _failure(number: int, result: Result) -> Element:
     facts = {"what": result.message, "run with": result.variant}
+    facts["ran in"] = "\n".join(result.routes)
     if where := result.divergence:
         facts |= {
             "first node": f"{where.op} '{where.node}'",

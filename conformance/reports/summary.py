@@ -40,6 +40,16 @@ class Run:
     def by_suite(self) -> dict[tuple[str, str], Counter[Status]]:
         return self.counts(lambda result: [(result.suite, result.oracle)])
 
+    def by_route(self) -> list[list[str]]:
+        """A table, heads first, of how many cases of each suite ran where."""
+        counts = Counter((route, r.suite) for r in self.results for route in r.routes)
+        suites = list(dict.fromkeys(suite for _, suite in counts))
+        rows = [
+            [route, *(f"{counts[route, s]:,}" if counts[route, s] else "-" for s in suites)]
+            for route in sorted({route for route, _ in counts})
+        ]
+        return [["where the cases ran", *suites], *rows] if rows else []
+
     def not_compared(self) -> list[tuple[str, int]]:
         """Why oracles skipped or crashed, and how often, the commonest first."""
         unanswered = (r for r in self.results if r.status in ("skipped", "crashed"))
@@ -70,7 +80,8 @@ class Run:
         ]
         table = columns([["suite", "oracle", *STATUSES], *rows])
         setting = f"{self.device}, seed {self.seed}, {self.seconds:,.0f} s"
-        blocks += ["\n".join(lines), "\n".join(table), f"{self.conclusion()} ({setting})"]
+        blocks += ["\n".join(part) for part in (lines, columns(self.by_route()), table)]
+        blocks += [f"{self.conclusion()} ({setting})"]
         return printable("\n\n".join(filter(None, blocks)))
 
 

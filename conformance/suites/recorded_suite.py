@@ -30,5 +30,5 @@ def _replay(folder: Path, context: Context) -> Iterator[Result]:
     candidate = Candidate(front_end, variants)
     inputs = {**recording.request.inputs(front_end.inputs), **recording.empty_inputs}
     trial = Trial(candidate, candidate.read(inputs), recording.rules)
-    result = trial.against("recording", recording.answer)
+    result = trial.against("recording", recording.answer, trial.rules)
     yield replace(result, replay=context.command("--replay", folder)) if result.failed else result

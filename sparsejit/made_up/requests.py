@@ -13,6 +13,7 @@ import numpy as np
 from jax_kernels.runtime.host.witness import (
     Evaluation,
     Witness,
+    downstream,
     drawn_at_random,
     inner_nodes,
     upstream,
@@ -28,31 +29,41 @@ BATCH_SIZES = (8, 1, 37)
 _MOST_TRIALS = 600  # for all requests together
 _FALLBACK_BATCHES = (8, 4, 2, 1)
 _WIDEST = 1 << 20
+_LARGE_BATCHES = (150, 600, 2_500, 10_000)
+# In elements: one tensor that is split among threads, or as much work as a check should take.
+_LARGE_TENSOR, _LARGE_TOTAL = 1 << 18, 1 << 22
 # Another length loses nothing. Another role overrules what the graph hinted at.
 _FIRST_RANK = {"length": -10, "role": 10}
 
 
 def example_requests(
-    module: Module | FrontEnd, seed: int = 0, batch_sizes: Sequence[int] = BATCH_SIZES
+    module: Module | FrontEnd,
+    seed: int = 0,
+    batch_sizes: Sequence[int] = BATCH_SIZES,
+    with_large: bool = False,
 ) -> list[dict[str, Array]]:
     """One request for each batch size, with sparse inputs as flat parts.
 
     Give a front end for a model that is lowered anew for each request. Where no request is found
-    that the model accepts, the one that got furthest is given.
+    that the model accepts, the one that got furthest is given. `with_large` adds a last request
+    with far more rows, unless the model takes none or its tensors are large already.
     """
     if seed < 0 or min(batch_sizes, default=0) < 0:
         raise InputError("the seed and the batch sizes must not be negative")
     search = _Search(module)
-    requests: dict[int, dict[str, Array]] = {}
+    trials: dict[int, _Trial] = {}
     plan: Plan = search.first_plan()
     # A large batch goes first: in a batch of one, sizes agree and broadcast by accident.
     for number, batch in sorted(enumerate(batch_sizes), key=lambda pair: -pair[1]):
         trial = search.accepted(search.attempt(plan, batch, (seed, number)))
-        if not requests:
+        if not trials:
             trial = search.improved(search.enlarged(trial))
             plan = trial.plan
-        requests[number] = trial.draw.arrays
-    return [requests[number] for number in range(len(batch_sizes))]
+        trials[number] = trial
+    listed = [trials[number] for number in range(len(batch_sizes))]
+    if with_large and listed and (large := search.large(max(listed, key=lambda t: t.batch))):
+        listed.append(large)
+    return [trial.draw.arrays for trial in listed]
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,7 @@ class _Trial:
     suspects: frozenset[str] = frozenset()  # whose choices reach the node that rejected it
     sizes: tuple[int, ...] = ()  # those that this node deals in
     has_nan: bool = False
+    elements: tuple[int, ...] = ()  # once accepted, of each tensor that depends on the request
 
 
 class _Search:
@@ -113,7 +125,8 @@ class _Search:
         run = self._witness([draw.arrays[name] for name in self._names])
         if run.error is None:
             floats = (run.of(x) for x in graph.outputs if ir.is_float(x.dtype))
-            return replace(trial, has_nan=any(np.isnan(x).any() for x in floats))
+            elements = tuple(np.size(run.of(x)) for x in downstream(graph, graph.inputs))
+            return replace(trial, has_nan=any(np.isnan(x).any() for x in floats), elements=elements)
         node = graph.nodes[run.completed]
         behind = upstream(graph, node)
         reached = [h for top in self._hints.values() for h in top.walk() if behind & {*h.values}]
@@ -158,6 +171,22 @@ class _Search:
                 )
                 trial = next((each for each in tried if each.progress == 1), trial)
         return trial
+
+    def large(self, start: _Trial) -> _Trial | None:
+        """The same plan with more rows, until it reaches the kernels for large tensors."""
+        trial = start
+        for batch in _LARGE_BATCHES:
+            total = sum(trial.elements)
+            if not 0 < total < _LARGE_TOTAL or max(trial.elements) >= _LARGE_TENSOR:
+                break
+            try:
+                larger = self.attempt(trial.plan, batch, trial.seed)
+            except (TooWide, InputError):
+                break
+            if sum(larger.elements) <= total:  # it is rejected, or its sizes are fixed
+                break
+            trial = larger
+        return None if trial is start else trial
 
     def improved(self, trial: _Trial) -> _Trial:
         """Of the requests that are accepted, those with no NaN and unlike rows show the most."""

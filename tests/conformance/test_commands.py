@@ -69,7 +69,7 @@ def test_check_makes_up_requests_and_records_them(tmp_path):
     onnx.save(model, tmp_path / "lookup.onnx", save_as_external_data=True, size_threshold=0)
     result = run("check", tmp_path / "lookup.onnx", "--record", tmp_path / "saved")
     assert result.exit_code == 0, result.output
-    assert "on 3 requests" in result.stdout
+    assert "on 4 requests" in result.stdout
     assert "both reject" not in result.stdout
     assert run("conformance", "--replay", tmp_path / "saved" / "lookup-3").exit_code == 0
 

@@ -52,7 +52,7 @@ def test_an_op_with_no_case_fails(oracles, tmp_path):
         generate(oracles, Recipe("ops", "Cholesky", 0, 0, requests=1), tmp_path)
 
 
-@pytest.mark.parametrize(("suite", "count"), [("ops", 160), ("programs", 20)])
+@pytest.mark.parametrize(("suite", "count"), [("ops", 124), ("programs", 20)])
 def test_a_seeded_slice(suite, count, context):
     results = results_of(suite, dataclasses.replace(context, cases=count, seed=7))
     assert len(results) == count

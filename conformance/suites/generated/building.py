@@ -3,7 +3,8 @@
 import functools
 import tempfile
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,17 @@ from tensorflow.python.framework import kernels
 
 from sparsejit.conformance.compare.answers import Answer
 from sparsejit.conformance.compare.comparison import Rules
-from sparsejit.conformance.oracles import Subject, TfGraph, TfSavedModel
+from sparsejit.conformance.oracles import Subject, TfGraph, TfSavedModel, tf_runner
+from sparsejit.conformance.oracles.subjects import Loaded, Rejected, Unavailable
 from sparsejit.conformance.suites.generated import ops, programs
-from sparsejit.conformance.suites.generated.draws import Call, Draw, Fed
+from sparsejit.conformance.suites.generated.draws import Call, Draw, Fed, Generator
 from sparsejit.conformance.suites.generated.graphs import (
     FOLDER,
     definition,
     raw_op,
     with_stand_ins_replaced,
 )
+from sparsejit.conformance.suites.generated.large import LargeDraw, size_for
 from sparsejit.conformance.suites.generated.recipes import (
     SIGNATURE,
     USUAL_SIZE,
@@ -32,6 +35,7 @@ from sparsejit.conformance.suites.generated.recipes import (
 from sparsejit.converter import ir
 
 v1 = tf.compat.v1
+_LARGE_ATTEMPTS = 4
 _GENERATORS = {
     suite: {name: entry for table in tables for key, entry in table.items() for name in key.split()}
     for suite, tables in {"ops": ops.TABLES, "programs": programs.TABLES}.items()
@@ -43,15 +47,57 @@ def build(recipe: Recipe, parent: Path) -> Batch:
     if generator is None:
         raise LookupError(f"{recipe.name} has no conformance case")
     seed = [recipe.seed % (1 << 64), zlib.crc32(recipe.name.encode()), recipe.number]
+    if recipe.elements:
+        return _large(recipe, generator, seed, parent)
     draws = [
         Draw(recipe.name, seed, number, recipe.largest, edge, recipe.omitted, _kernel_dtypes)
         for number, edge in enumerate(_edges(recipe, seed))
     ]
-    calls = [generator(draw) for draw in draws]
+    return _graph_for(draws[0], [generator(draw) for draw in draws], parent)[0]
+
+
+def _large(recipe: Recipe, generator: Generator, seed: Sequence[int], parent: Path) -> Batch:
+    """The first of a few graphs that can be large, with a plain request and a rough one.
+
+    An op that only ever has small tensors gets no request.
+    """
+    for attempt in range(1, _LARGE_ATTEMPTS + 1):
+
+        def draw(largest: int, rough: bool = False, attempt: int = attempt) -> Draw:
+            own = [*seed, attempt]
+            return LargeDraw(recipe.name, own, largest, rough, recipe.omitted, _kernel_dtypes)
+
+        first = draw(USUAL_SIZE)
+        batch, request_of = _graph_for(first, [generator(first)], parent)
+        measure = functools.partial(_elements, batch, tf_runner.load(batch.subject))
+        largest = size_for(recipe, lambda n: measure(request_of(generator(draw(n)))))  # noqa: B023
+        if largest:
+            calls = (generator(draw(largest, rough)) for rough in (False, True)[: recipe.requests])
+            return replace(batch, requests=list(map(request_of, calls)))
+    return replace(batch, requests=[])
+
+
+def _elements(batch: Batch, model: Loaded, request: Request) -> int:
+    """In the request and in its answer, or 0 if it has no answer."""
+    try:
+        outputs = (
+            request.expected.outputs
+            if request.expected
+            else model.run(request.feeds, batch.outputs)
+        )
+    except (Rejected, Unavailable):
+        return 0
+    return sum(np.size(x) for x in (*request.feeds.values(), *outputs.values()))
+
+
+def _graph_for(
+    first: Draw, calls: Sequence[Call], parent: Path
+) -> tuple[Batch, Callable[[Call], Request]]:
+    """The graph of these calls, and how to make a request of another."""
     folder = Path(tempfile.mkdtemp(dir=parent))
     with tf.Graph().as_default() as graph:
         graph.add_to_collection(FOLDER, str(folder))
-        inputs, outputs = _apply(recipe.name, calls[0])
+        inputs, outputs = _apply(first.op, calls[0])
         graph.clear_collection(FOLDER)
         stateful = bool(v1.global_variables() or graph.get_collection("table_initializer"))
         names = [[x.op.name if stateful else x.name for x in each] for each in (inputs, outputs)]
@@ -66,16 +112,21 @@ def build(recipe: Recipe, parent: Path) -> Batch:
         model.write_bytes(ours.SerializeToString())
         subject = TfGraph(theirs.SerializeToString(), fills)
     nodes = [*ours.node, *(node for f in ours.library.function for node in f.node_def)]
-    return Batch(
+
+    def request_of(call: Call) -> Request:
+        return _request(call, inputs, *names)
+
+    batch = Batch(
         model,
         names[1],
         subject,
         "scipy" if calls[0].reference else "tensorflow" if ours == theirs else "stand-in",
         frozenset(node.op for node in nodes),
-        draws[0].taken,
+        first.taken,
         Rules(),
-        [_request(call, inputs, *names) for call in calls],
+        list(map(request_of, calls)),
     )
+    return batch, request_of
 
 
 def _edges(recipe: Recipe, seed: Sequence[int]) -> list[int | None]:

@@ -29,6 +29,7 @@ _KINDS = {
 }
 _WORDS = ["", "a", "b", "ab", "A b", " a,b ", "a,,c", "12", "é", "日本語 x", "a\tb\n", "long " * 9]
 _SPECIAL = [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 2.5, 100.0, -100.0, math.inf, -math.inf, math.nan]
+_FEW_ENTRIES = 64  # so many may be drawn for a sparse tensor with fewer cells
 
 
 class Size(int):
@@ -86,7 +87,15 @@ def derived(size: int, *sources: int) -> int:
     return Size(size) if any(isinstance(n, Size) for n in sources) else size
 
 
+def _distinct_rows(rows: Array) -> Array:
+    """As `np.unique` along the first axis, which is far slower."""
+    rows = rows[np.lexsort(rows.T[::-1])] if rows.size else rows
+    return rows[np.append(True, (rows[1:] != rows[:-1]).any(axis=1))[: len(rows)]]
+
+
 class Draw:
+    _special: Sequence[float] = _SPECIAL
+
     def __init__(
         self,
         op: str,
@@ -197,7 +206,7 @@ class Draw:
         odd = random.random(shape) < wild * self.one_of(0, 0.3, 0.3)
         if ir.is_float(kind):
             usual = random.normal(size=shape) * 2 if wild else random.integers(-8, 9, shape) / 4
-            return np.asarray(np.where(odd, random.choice(_SPECIAL, shape), usual), kind)
+            return np.asarray(np.where(odd, random.choice(self._special, shape), usual), kind)
         limits = np.iinfo(kind)
         extremes = np.array([limits.min + 1, limits.max, limits.max // 3, limits.min // 5], kind)
         small = np.asarray(random.integers(max(limits.min, -5), 6, shape), kind)
@@ -243,20 +252,23 @@ class Draw:
         """
         usual = 2 * self.largest if self._full else self.integer(1, 2 * self.largest)
         count = self._edge or (0 if self.rarely() else usual)
-        count *= all(shape)
+        count = min(count, max(math.prod(shape), _FEW_ENTRIES)) * all(shape)
         drawn = [self.random.integers(0, max(n, 1), 3 * count) for n in shape]
-        cells = np.unique(np.array(drawn, np.int64).reshape(len(shape), 3 * count).T, axis=0)
-        repeat = "d" in mess and self.one_of(False, False, True)
+        cells = _distinct_rows(np.array(drawn, np.int64).reshape(len(shape), 3 * count).T)
+        repeat = "d" in mess and self._untidy()
         count = count if repeat else min(count, len(cells))
         indices = cells[np.sort(self.random.choice(len(cells), count, repeat))]
         if "o" in mess and indices.size and self.rarely():
             axis, last = self.integer(0, len(shape) - 1), self.one_of(False, True)
             indices[-last, axis] = shape[axis] if last else -1
         parts = fed(indices), self.tensor([Size(count)], dtype)
-        if "u" in mess and self.one_of(False, False, True):
+        if "u" in mess and self._untidy():
             order = self.random.permutation(count)
             parts = tuple(Fed(x.array[order], x.shape, x.array) for x in parts)  # type: ignore[assignment]
         return *parts, vector(shape)
+
+    def _untidy(self) -> bool:
+        return self.one_of(False, False, True)
 
     def vast_shape(self, low: int = 1, high: int = 3) -> list[int]:
         """For a sparse tensor that is never made dense: now and then beyond 32 bits."""

@@ -3,7 +3,7 @@
 import re
 
 import sparsejit.converter.tf.ops  # noqa: F401  (fills the registry)
-from sparsejit.conformance.suites.generated.running import REQUESTS, graph_cases
+from sparsejit.conformance.suites.generated.running import PER_NAME, graph_cases
 from sparsejit.conformance.suites.table import Case, Context
 from sparsejit.converter.tf.registry import LOWERINGS, STRUCTURAL
 
@@ -17,4 +17,4 @@ def registered_ops() -> list[str]:
 
 def cases(context: Context) -> list[Case]:
     names = [op for op in registered_ops() for _ in range(2 if _STRESSED.match(op) else 1)]
-    return graph_cases("ops", names, len(names) * REQUESTS, context)
+    return graph_cases("ops", names, len(names) * PER_NAME, context)

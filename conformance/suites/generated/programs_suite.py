@@ -1,10 +1,10 @@
 """The `programs` suite: random chains of ops under dynamic sizes."""
 
-from sparsejit.conformance.suites.generated.running import graph_cases
+from sparsejit.conformance.suites.generated.running import PER_NAME, graph_cases
 from sparsejit.conformance.suites.table import Case, Context
 
-KINDS = ("sparse", "ragged", "dense", "control", "lookup", "segments")
-_USUAL_CASES = 960
+KINDS = ("sparse", "ragged", "dense", "control", "lookup", "segments", "fused")
+_USUAL_CASES = 4 * len(KINDS) * PER_NAME
 
 
 def cases(context: Context) -> list[Case]:

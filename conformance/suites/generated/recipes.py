@@ -25,6 +25,11 @@ class Recipe:
     requests: int
     largest: int = USUAL_SIZE  # of a dynamic axis; at the usual size, some go to a bucket's edge
     omitted: frozenset[int] = frozenset()  # steps of a program
+    elements: int = 0  # for a large graph: about how many its inputs and outputs are to have
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}#{self.number}{'-large' * bool(self.elements)}"
 
 
 @dataclass(frozen=True)

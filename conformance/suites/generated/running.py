@@ -4,22 +4,30 @@ import functools
 import itertools
 import random
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jax_kernels import native
+from jax_kernels.runtime import Options, Session
+from jax_kernels.runtime.routes import Route
 from sparsejit.conformance.compare.answers import Answer
+from sparsejit.conformance.compare.comparison import Rules
 from sparsejit.conformance.compare.recordings import save_recording
-from sparsejit.conformance.compare.results import STATUSES, Result
+from sparsejit.conformance.compare.results import Result
 from sparsejit.conformance.compare.running import poisoned, read_model
 from sparsejit.conformance.compare.trials import Candidate, Trial
 from sparsejit.conformance.suites.generated.known import Mismatch, explain
+from sparsejit.conformance.suites.generated.large import elements_for
 from sparsejit.conformance.suites.generated.recipes import Batch, Recipe, Request, generate
 from sparsejit.conformance.suites.table import Case, Context
+from sparsejit.converter.lowering import FrontEnd
 
 REQUESTS = 40  # for each graph, which shares the cost of compiling it
+LARGE_REQUESTS = 2  # for the large graph that goes with it
+PER_NAME = REQUESTS + LARGE_REQUESTS
 _SMALLER = (1, 2, 3)  # the sizes that shrinking tries
+_SHRINKING, _FEWEST_ELEMENTS = 8, 64  # and for a large graph
 
 
 def graph_cases(suite: str, names: Sequence[str], usual: int, context: Context) -> list[Case]:
@@ -33,11 +41,13 @@ def graph_cases(suite: str, names: Sequence[str], usual: int, context: Context) 
     total = usual * len(chosen) // len(names) if context.cases is None else context.cases
     numbers = {name: itertools.count() for name in chosen}
     cases = []
-    for start, name in zip(range(0, total, REQUESTS), itertools.cycle(chosen)):
-        recipe = Recipe(
-            suite, name, context.seed, next(numbers[name]), min(REQUESTS, total - start)
-        )
-        cases.append(Case(f"{name}#{recipe.number}", functools.partial(run, recipe, context)))
+    for start, name in zip(range(0, total, PER_NAME), itertools.cycle(chosen)):
+        count = min(PER_NAME, total - start)
+        small = Recipe(suite, name, context.seed, next(numbers[name]), min(count, REQUESTS))
+        recipes = [small]
+        if count > REQUESTS:
+            recipes.append(replace(small, requests=count - REQUESTS, elements=elements_for(small)))
+        cases += [Case(each.title, functools.partial(run, each, context)) for each in recipes]
     return sorted(cases, key=lambda case: case.name)
 
 
@@ -47,6 +57,7 @@ class _Outcome:
     batch: Batch
     request: Request
     want: Answer
+    rules: Rules
     trial: Trial
     result: Result
 
@@ -65,7 +76,7 @@ def run(recipe: Recipe, context: Context) -> Iterator[Result]:
             if outcome is first:
                 result = _saved(_shrunk(outcome, context, Path(scratch)), context)
             ops = (recipe.name,) if recipe.suite == "ops" else tuple(sorted(outcome.batch.ops))
-            yield replace(result, case=f"{recipe.name}#{recipe.number}/{number}", ops=ops)
+            yield replace(result, case=f"{recipe.title}/{number}", ops=ops)
 
 
 def _outcomes(recipe: Recipe, context: Context, folder: Path) -> list[_Outcome]:
@@ -78,28 +89,71 @@ def _outcomes(recipe: Recipe, context: Context, folder: Path) -> list[_Outcome]:
         return request.expected or context.oracles.run(batch.subject, request.feeds, batch.outputs)
 
     wanted = list(map(ask, batch.requests))
+    requests = [
+        replace(each, feeds={k: x for k, x in each.feeds.items() if k in front_end.inputs})
+        for each in batch.requests
+    ]
+    trials = _trials(recipe, context, front_end, requests, wanted, batch.rules)
+    outcomes = []
+    for request, used, want, trial in zip(batch.requests, requests, wanted, trials, strict=True):
+        rules = trial.rules_for(want, functools.partial(ask, request))
+        result = trial.against(batch.oracle, want, rules, locate=False)
+        if result.status == "mismatch":
+            reasons = [
+                explain(Mismatch(recipe.name, batch, request, trial.answers[way], want, rules, ask))
+                for way in trial.failing(want, rules)
+            ]
+            if all(reasons):
+                result = Result("known", reasons[0], oracle=batch.oracle, routes=result.routes)
+        outcomes.append(_Outcome(recipe, batch, used, want, rules, trial, result))
+    return outcomes
 
-    def judged(kernels: native.Kernels) -> Iterator[_Outcome]:
-        candidate = Candidate(front_end, [poisoned(context.device, kernels)])
-        for request, want in zip(batch.requests, wanted, strict=True):
-            used = {name: x for name, x in request.feeds.items() if name in front_end.inputs}
-            trial = Trial(candidate, candidate.read(used), batch.rules)
-            result = trial.against(batch.oracle, want, locate=False)
-            if result.status == "mismatch":
-                [got] = trial.answers.values()
-                if reason := explain(
-                    Mismatch(recipe.name, batch, request, got, want, trial.rules, ask)
-                ):
-                    result = Result("known", reason, oracle=batch.oracle)
-            yield _Outcome(recipe, batch, replace(request, feeds=used), want, trial, result)
 
+def _trials(
+    recipe: Recipe,
+    context: Context,
+    front_end: FrontEnd,
+    requests: Sequence[Request],
+    wanted: Sequence[Answer],
+    rules: Rules,
+) -> list[Trial]:
+    """Each request, run in as many ways as are worth their compilations."""
+    defaults = Options(context.device)
+    first = defaults if recipe.elements else poisoned(context.device, defaults.kernels)
     with native.noting_use() as used:
-        outcomes = list(judged("portable"))
-    # If nothing in it has a native form, the other run would compile the very same programs.
-    if not used or native.chosen() == "portable":
-        return outcomes
-    pairs = zip(outcomes, judged("native"), strict=True)
-    return [max(pair, key=lambda o: list(STATUSES).index(o.result.status)) for pair in pairs]
+        candidate = Candidate(front_end, [first])
+        trials = [Trial(candidate, candidate.read(each.feeds), rules) for each in requests]
+    # If nothing in it has a native form, the portable kernels would give the very same programs.
+    on_host = any(route.startswith(Route.HOST) for trial in trials for route in trial.routes)
+    if first.kernels == "native" and ("kernels" in used or on_host):
+        portable = Session(front_end, poisoned(context.device, "portable"))
+        for trial in trials:
+            trial.run_on(portable)
+    if first != defaults:
+        session = Session(front_end, defaults)
+        for number in _for_default_options(recipe, requests, wanted):
+            trials[number].run_on(session)
+    for trial in trials:
+        trial.run_evaluators()
+    return trials
+
+
+def _for_default_options(
+    recipe: Recipe, requests: Sequence[Request], wanted: Sequence[Answer]
+) -> list[int]:
+    """Without poison, each bucket and each inner size may cost a program. So two kinds are run.
+
+    They are a kind picked by chance, whose inner axes are then static, and the commonest.
+    """
+    kinds: dict[Hashable, list[int]] = {}
+    for number, request in enumerate(requests):
+        shapes = (x.shape for x in request.feeds.values() if x.ndim)
+        kind = tuple((max(rows - 1, 0).bit_length(), *inner) for rows, *inner in shapes)
+        kinds.setdefault(kind, []).append(number)
+    groups = list(kinds.values())
+    groups = [g for g in groups if any(wanted[n].status == "answered" for n in g)] or groups
+    picked = random.Random(f"{recipe.title} {recipe.seed}").choice(groups)
+    return [*picked, *max((g for g in groups if g is not picked), key=len, default=[])]
 
 
 def _shrunk(failure: _Outcome, context: Context, folder: Path) -> _Outcome:
@@ -116,6 +170,12 @@ def _shrunk(failure: _Outcome, context: Context, folder: Path) -> _Outcome:
     for step in failure.batch.steps:
         if step in failure.batch.steps:
             failure = tried(replace(failure.recipe, omitted=failure.recipe.omitted | {step}))
+    if failure.recipe.elements:
+        while (fewer := failure.recipe.elements // _SHRINKING) >= _FEWEST_ELEMENTS:
+            if (smaller := tried(replace(failure.recipe, elements=fewer))) is failure:
+                break
+            failure = smaller
+        return failure
     for largest in _SMALLER:
         failure = tried(replace(failure.recipe, largest=largest, requests=REQUESTS))
         if failure.recipe.largest == largest:
@@ -128,6 +188,7 @@ def _saved(failure: _Outcome, context: Context) -> Result:
     result = failure.trial.against(
         batch.oracle,
         failure.want,
+        failure.rules,
         lambda locator: (
             locator.in_lowerings(functools.partial(context.oracles.trace, batch.subject, feeds))
             if batch.oracle == "tensorflow"
@@ -150,6 +211,6 @@ def _saved(failure: _Outcome, context: Context) -> Result:
         versions=context.oracles.versions,
         signature=signature,
         outputs=outputs,
-        rules=failure.trial.rules,
+        rules=failure.rules,
     )
     return replace(result, replay=context.command("--replay", folder))
