@@ -69,6 +69,7 @@ def _large(recipe: Recipe, generator: Generator, seed: Sequence[int], parent: Pa
 
         first = draw(USUAL_SIZE)
         batch, request_of = _graph_for(first, [generator(first)], parent)
+        assert isinstance(batch.subject, TfGraph | TfSavedModel)
         measure = functools.partial(_elements, batch, tf_runner.load(batch.subject))
         largest = size_for(recipe, lambda n: measure(request_of(generator(draw(n)))))  # noqa: B023
         if largest:
