@@ -35,6 +35,13 @@ def max_tensor_bytes() -> int:
     return _limit("MAX_TENSOR_BYTES", 4 << 30)
 
 
+def max_program_bytes(request_bytes: int) -> int:
+    """How much memory one run may take in all. A large request vouches for a large run."""
+    one_tensor = max_tensor_bytes()
+    default = 4 << 30 if one_tensor <= 4 << 30 else 4 * one_tensor
+    return _limit("MAX_PROGRAM_BYTES", default + 1024 * request_bytes)
+
+
 def max_loop_turns() -> int:
     """How many times one run of a loop may go round."""
     return _limit("MAX_LOOP_TURNS", 10_000_000)

@@ -4,33 +4,14 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from sparsejit.converter import ir
 from sparsejit.converter.custom import adopt_custom_nodes
 from sparsejit.converter.errors import ModelError
-from sparsejit.converter.ir import Graph, Module
+from sparsejit.converter.ir import Module
 from sparsejit.converter.ir.interpreter import Binder
-from sparsejit.converter.lowering import FrontEnd, Known, Lowering
+from sparsejit.converter.lowering import FrontEnd, Lowering
+from sparsejit.converter.stored import StoredModule
 
 PathLike = str | os.PathLike[str]
-
-
-class StoredModule:
-    """The front end of a model that is already lowered."""
-
-    def __init__(self, module: Module, outputs: Sequence[str] | None = None) -> None:
-        for name in outputs or ():
-            if name not in module.outputs:
-                raise ModelError(
-                    f"there is no output '{name}': the outputs are {list(module.outputs)}"
-                )
-        self.inputs, self.signature_name = module.inputs, module.signature
-        self.outputs = {name: module.outputs[name] for name in outputs or module.outputs}
-        values = dict(zip(ir.part_names(module.outputs), module.graph.outputs, strict=True))
-        wanted = [values[name] for name in ir.part_names(self.outputs)]
-        self._graph = Graph(module.graph.inputs, module.graph.nodes, wanted)
-
-    def lower(self, known: Known) -> Module:
-        return Module(self._graph, self.inputs, self.outputs, self.signature_name)
 
 
 def read_model(

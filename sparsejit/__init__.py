@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from sparsejit.converter.errors import Error, InputError, ModelError, UnsupportedOpError
 
+for _error in (Error, InputError, ModelError, UnsupportedOpError):
+    _error.__module__ = __name__  # so that a traceback names it as users do
+
 # These names bring in JAX, so each is imported at its first use: `sparsejit --help` needs none.
 _HOMES = {
     "CSRMatrix": "jax_kernels",

@@ -1,23 +1,31 @@
 """The model that `load` and `from_function` give."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
 
-from jax_kernels.runtime import Options, Session
+from jax_kernels.runtime import Options, Session, forks
 from jax_kernels.runtime.as_jax.function import JaxFunction, with_weights
+from sparsejit import pickling
 from sparsejit.converter import loading
-from sparsejit.converter.errors import InputError
+from sparsejit.converter.errors import InputError, ModelError
 from sparsejit.converter.ir import Spec
 from sparsejit.converter.lowering import FrontEnd
+from sparsejit.converter.stored import StoredModule
 
 
 class Model:
     """Call it with a mapping, or keywords, of inputs. It is safe to call from many threads."""
 
-    def __init__(self, front_end: FrontEnd, options: Options | None = None) -> None:
-        self._session = Session(front_end, options)
+    def __init__(
+        self,
+        front_end: FrontEnd,
+        options: Options | None = None,
+        _source: pickling.Source | None = None,
+    ) -> None:
+        self._session, self._source = Session(front_end, options), _source
 
     @property
     def inputs(self) -> dict[str, Spec]:
@@ -37,12 +45,19 @@ class Model:
         """Run one request. Raises InputError where TensorFlow or onnxruntime would reject it."""
         return self._session.answer(inputs, named)
 
-    def warm_up(self, example: Mapping[str, Any], max_batch: int = 512) -> None:
-        """Compile ahead of traffic: for requests like `example`, of any batch up to `max_batch`."""
+    def warm_up(
+        self, example: Mapping[str, Any] | Sequence[Mapping[str, Any]], max_batch: int = 512
+    ) -> None:
+        """Compile ahead of traffic: for any batch up to `max_batch` of requests like `example`.
+
+        It may be one request, or a list of several.
+        """
         if not isinstance(max_batch, int) or max_batch < 1:
             raise InputError(f"max_batch must be a positive integer, not {max_batch!r}")
-        arrays = self._session.read(example, {})
-        self._session.pipeline_for(arrays).warm_up(arrays, max_batch)
+        examples: Any = example if isinstance(example, list | tuple) else [example]
+        if not examples:
+            raise InputError("warm_up needs at least one example")
+        self._session.warm_up(examples, max_batch)
 
     def as_jax(self, example: Mapping[str, Any]) -> tuple[JaxFunction, dict[str, Any]]:
         """A pure `fn(params, inputs)` for your own jit, grad and vmap, and its `params`.
@@ -58,8 +73,24 @@ class Model:
     def with_params(self, params: Mapping[str, Any]) -> "Model":
         """A model with these weights in place of some or all of its own. This one is unchanged."""
         module = with_weights(self._session.module(), params)
-        return Model(loading.StoredModule(module), self._session.options)
+        return Model(StoredModule(module), self._session.options)
 
-    def save(self, path: loading.PathLike) -> None:
-        """Write a `.sjit` file, which stands alone, or an `.onnx` file."""
-        loading.write_model(self._session.module(), path)
+    def save(self, path: loading.PathLike, *, programs: bool = False) -> None:
+        """Write a `.sjit` file, which stands alone, or an `.onnx` file.
+
+        With `programs`, a `.sjit` file also holds the programs that have been compiled so far.
+        """
+        if programs and Path(path).suffix.lower() != ".sjit":
+            raise ModelError(f"cannot write {path}: only a .sjit file can hold programs")
+        if programs and not forks.forked:
+            self._session.wait_for_programs()
+        loading.write_model(self._session.module(programs), path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (pickling.pack(self._session, self._source),)
+
+
+def _unpickled(packed: pickling.Packed) -> Model:
+    model = Model(*pickling.unpack(packed))
+    model._session.use_stored_programs(where=None)
+    return model

@@ -24,8 +24,8 @@ from sparsejit.conformance.compare.running import Way, ask
 from sparsejit.converter import ir, passes
 from sparsejit.converter.ir import Array, Graph, Module, Source, Spec, Value
 from sparsejit.converter.ir.interpreter import Interpreter
-from sparsejit.converter.loading import StoredModule
 from sparsejit.converter.lowering import FrontEnd, lower_for, noting_results
+from sparsejit.converter.stored import StoredModule
 
 Trace = Callable[[Sequence[str]], Answer]  # runs these source nodes in the oracle
 Run = Callable[[Module], Answer]  # runs a module on the request

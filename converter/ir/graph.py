@@ -213,6 +213,13 @@ def part_names(specs: Mapping[str, Spec]) -> list[str]:
     ]
 
 
+class CompiledPrograms(NamedTuple):
+    """Machine code that travels with a module. Only the runtime can read it."""
+
+    stamp: Mapping[str, str]  # what it was compiled for
+    code: bytes | memoryview
+
+
 @dataclass(frozen=True, eq=False)
 class Module:
     """A graph with names for its inputs and outputs, in the graph's order."""
@@ -221,3 +228,4 @@ class Module:
     inputs: dict[str, Spec]
     outputs: dict[str, Spec]
     signature: str | None = None  # the one that it was converted from
+    programs: CompiledPrograms | None = None

@@ -1,16 +1,18 @@
 """A .sjit file to a module. A valid checksum vouches for nothing that the file claims."""
 
 import base64
+import dataclasses
 import os
 import reprlib
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from sparsejit.converter import ir, limits
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Graph, Module, Node, Source, Spec, TensorType, Value
+from sparsejit.converter.ir.graph import CompiledPrograms
 from sparsejit.converter.sjit.container import ContainerReader
 from sparsejit.converter.sjit.schema import checked_attributes, dtype_field, field, shape_field
 from sparsejit.converter.sjit.tensors import read_tensor
@@ -44,8 +46,16 @@ def read_module(path: Path, mapped: bool) -> Module:
     if path.exists() and not path.is_file():
         raise ModelError("it is not a regular file")
     with path.open("rb") as stream:
-        container = ContainerReader(stream, mapped)
+        return read_stream(stream, mapped)
+
+
+def read_stream(stream: BinaryIO, mapped: bool = False) -> Module:
+    container = ContainerReader(stream, mapped)
     module = _Decoder(container).module(container.index)
+    if (entry := field(container.index, "programs", dict | None)) is not None:
+        code = container.block(field(entry, "offset", int), field(entry, "size", int))
+        programs = CompiledPrograms(field(entry, "stamp", dict), code)
+        module = dataclasses.replace(module, programs=programs)
     ir.validate(module.graph)
     _check_specs("inputs", module.inputs, module.graph.inputs)
     _check_specs("outputs", module.outputs, module.graph.outputs)

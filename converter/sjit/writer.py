@@ -3,7 +3,7 @@
 import base64
 import json
 import os
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -21,13 +21,20 @@ def write_sjit(module: Module, path: str | os.PathLike[str]) -> None:
     ir.validate(module.graph)
     with atomic_path(path) as staged:
         with staged.open("wb") as stream:
-            container = ContainerWriter(stream)
-            index = _Encoder(container).module(module)
-            container.finish(json.dumps(index, separators=(",", ":"), default=int).encode())
+            write_stream(module, stream)
         try:
             read_module(staged, mapped=True)  # so that the weights are not held twice
         except ModelError as error:
             raise ModelError(f"the model cannot be saved as .sjit: {error}") from None
+
+
+def write_stream(module: Module, stream: BinaryIO) -> None:
+    container = ContainerWriter(stream)
+    index = _Encoder(container).module(module)
+    if module.programs is not None:
+        stamp, code = module.programs
+        index["programs"] = {"stamp": stamp, "offset": container.add_block(code), "size": len(code)}
+    container.finish(json.dumps(index, separators=(",", ":"), default=int).encode())
 
 
 class _Encoder:

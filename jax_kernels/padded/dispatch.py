@@ -22,14 +22,19 @@ _cpu_only = contextvars.ContextVar("cpu_only", default=False)
 
 def run(portable: Form, on_cpu: Form | None, *operands: Any, **options: Hashable) -> Any:
     """Call `form(*operands, **options)`. `on_cpu` is None where only the portable form applies."""
-    module = native.module("kernels")
-    if module is None:
+    if not register_handlers():
         on_cpu = None
-    else:
-        _register(module)
-        if on_cpu is not None and _cpu_only.get():
-            portable, on_cpu = on_cpu, None
+    elif on_cpu is not None and _cpu_only.get():
+        portable, on_cpu = on_cpu, None
     return _run(portable, on_cpu, tuple(options.items()), *operands)
+
+
+def register_handlers() -> bool:
+    """Make the C++ forms known to XLA. False where the portable forms are to run."""
+    module = native.module("kernels")
+    if module is not None:
+        _register(module)
+    return module is not None
 
 
 @contextlib.contextmanager
@@ -40,6 +45,11 @@ def cpu_only(holds: bool) -> Iterator[None]:
         yield
     finally:
         _cpu_only.reset(token)
+
+
+def is_native() -> bool:
+    """Whether the trace that is under way is sure to get the C++ forms."""
+    return _cpu_only.get() and native.chosen() == "native"
 
 
 def call(

@@ -11,11 +11,11 @@ import onnx
 from sparsejit.converter import ir
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Array
-from sparsejit.converter.loading import StoredModule
 from sparsejit.converter.lowering import FrontEnd
 from sparsejit.converter.onnx import graphs
 from sparsejit.converter.onnx.importer import OnnxFrontEnd
 from sparsejit.converter.onnx.tensors import DTYPES, type_name
+from sparsejit.converter.stored import StoredModule
 from sparsejit.converter.tf import files
 from sparsejit.converter.tf.files.graphs import ancestors
 from sparsejit.converter.tf.importer import TfFrontEnd

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jax_kernels.runtime import CUSTOM_LOWERINGS, Pipeline, Session, bind_host_op
-from jax_kernels.runtime.calling.pool import DeviceStage
+from jax_kernels.runtime.calling.pool import Pool
 from sparsejit.cli.contents import contents_of, describe, read_contents, typed
 from sparsejit.converter import ir, serving
 from sparsejit.converter.errors import Error, ModelError, UnsupportedOpError
@@ -144,7 +144,7 @@ def _node(node: Node) -> dict[str, str]:
 
 
 def _stage(stage: Any) -> dict[str, Any]:
-    is_program = isinstance(stage, DeviceStage)
+    is_program = isinstance(stage, Pool)
     return {
         "place": "program" if is_program else "host",
         "ops": _counts(node.op for node in stage.graph.walk()),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from jax_kernels.runtime import Pipeline
-from jax_kernels.runtime.calling.pool import DeviceStage
+from jax_kernels.runtime.calling.pool import Pool
 from sparsejit.converter.ir import Graph, Node, Value
 
 
@@ -24,7 +24,7 @@ def _lines(
         makers[value] = f"input{i}"
         yield f"  input{i} [shape=ellipse, label={_quoted(name)}];"
     for i, stage in enumerate(executable.stages):
-        is_program = isinstance(stage, DeviceStage)
+        is_program = isinstance(stage, Pool)
         place, colour = ("program", "#dbeafe") if is_program else ("host", "#fef3c7")
         yield f'  subgraph cluster{i} {{ label="{place}"; style=filled; color="{colour}";'
         yield from (f"    {ids[node]} [{_look(node)}];" for node in stage.graph.nodes)

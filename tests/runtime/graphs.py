@@ -78,3 +78,15 @@ def coo_batch(rng, batch, per_row, vocabulary):
     columns = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
     ids = rng.integers(vocabulary, size=len(rows))
     return [np.stack([rows, columns], 1), ids, ints([batch, counts.max(initial=0)])]
+
+
+def history_graph(readable=True):
+    """Real work on a [batch, longest, 64] tensor. A float hides the longest row from the host."""
+
+    def model(lengths):
+        longest = ir.reduce_max(lengths if readable else ir.cast(lengths, ir.FLOAT32))
+        seen = ir.iota(ir.int64(longest)) < lengths[:, None]
+        cells = ir.cast(seen, ir.FLOAT32)[:, :, None] * ir.weight(floats(64), "scale")
+        return ir.reduce_max(ir.tanh(ir.matmul(cells, ir.weight(floats(64, 64), "dense"))), 1)
+
+    return build(model, i64(None))

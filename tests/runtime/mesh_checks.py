@@ -39,12 +39,14 @@ def main():
         mesh = jax.make_mesh(shape, names)
         run = Pipeline(graph, Options(mesh, poison=True))
         assert_same_runs(run, Interpreter(graph), cases)
-        program = next(iter(run.stages[0].programs.values()))
+        runner = run.stages[0].seats.in_order[0].runner
         share = -(-ROWS // mesh.shape.get("model", 1))
-        assert [shard.data.shape for shard in program.arguments[0].addressable_shards] == [
+        assert [shard.data.shape for shard in runner.arguments[0].addressable_shards] == [
             (share, 16)
         ] * 4
-        rows_held = {int(n) for n in re.findall(r"f32\[(\d+),16\]", program.compiled.as_text())}
+        rows_held = {
+            int(n) for n in re.findall(r"f32\[(\d+),16\]", runner.program.executable.as_text())
+        }
         assert max(rows_held) == share, "some device holds more of the table than its share"
     print("all meshes agree")
 

@@ -5,12 +5,16 @@ import pytest
 
 from jax_kernels import native
 from jax_kernels.runtime import Options, Pipeline
+from jax_kernels.runtime.calling import packing
+from jax_kernels.runtime.routes import Route, noting_routes
 from sparsejit.converter import ir
 from sparsejit.converter.ir.interpreter import Interpreter
 from tests.runtime.graphs import assert_same_runs, build, f32, floats, i64, ints
 
 
-def test_arrays_of_any_layout_take_the_quick_way():
+@pytest.mark.parametrize("poison", [False, True])
+@pytest.mark.parametrize("kernels", ["native", "portable"])
+def test_arrays_of_any_layout_are_packed(kernels, poison):
     def model(x, flags, shape):
         return [
             x + 1.0,
@@ -20,7 +24,7 @@ def test_arrays_of_any_layout_take_the_quick_way():
         ]
 
     graph = build(model, f32(None, None), ir.TensorType(ir.BOOL, (None,)), i64(2))
-    run = Pipeline(graph, Options(kernels="native", smallest_bucket=8))
+    run = Pipeline(graph, Options(kernels=kernels, poison=poison, smallest_bucket=8))
     blocks = [
         floats(8, 5),
         floats(7, 4),
@@ -30,13 +34,13 @@ def test_arrays_of_any_layout_take_the_quick_way():
         floats(4, 0),
     ]
     cases = [[x, floats(len(x)) > 0, ints([3, 9, 2, 9])[::2]] for x in blocks]
-    for _ in range(2):
+    with noting_routes() as routes:
         assert_same_runs(run, Interpreter(graph), cases)
-    (program,) = run.stages[0].programs.lanes[8]
-    assert all(isinstance(program.offer(case), list) for case in cases)
+    assert routes == {Route.NATIVE_PACKER if kernels == "native" else Route.PORTABLE_PACKER}
+    (runner,) = (s.runner for s in run.stages[0].seats.in_order if all(map(s.runner.fits, cases)))
     x, flags, shape = cases[0]
     misfits = [
-        [floats(9, 5), flags, shape],
+        [floats(999, 5), flags, shape],
         [x[0], flags, shape],
         [x.astype(np.float64), flags, shape],
     ]
@@ -44,9 +48,23 @@ def test_arrays_of_any_layout_take_the_quick_way():
         [x, flags, ints([-1, 2])],
         [x, flags, ints([1, 2, 3])],
         [x, flags],
-        [x, None, shape],
     ]
-    assert [program.offer(case) for case in misfits] == [None] * len(misfits)
+    for case in misfits:
+        assert not runner.fits(case)
+        with pytest.raises(ValueError, match="does not fit"):
+            runner(case)
+
+
+@pytest.mark.parametrize("kernels", ["native", "portable"])
+def test_padding_holds_what_it_is_told_to(kernels):
+    with native.using(kernels):
+        routines = native.module("text") or packing
+    layout = packing.Layout.of([(ir.INT64, (3,)), (ir.FLOAT32, (2, 3)), (ir.INT64, ())])
+    inputs = [(ir.FLOAT32, 2, 1), (ir.INT64, 0, 2)]
+    paddings = [np.int64(0).tobytes(), np.float32(7).tobytes()]
+    pack = routines.Packer(layout.buffers, layout.places, inputs, [0, 0], [2, 3], paddings)
+    sizes, data = pack([np.ones((1, 2), np.float32), np.int64(9)], 5)
+    assert (sizes.tolist(), data.tolist()) == ([1, 2, 5, 9], [1, 1, 7, 7, 7, 7])
 
 
 def test_an_inconsistent_layout_is_refused():

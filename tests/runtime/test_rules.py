@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jax_kernels.runtime import Options, Pipeline
-from jax_kernels.runtime.calling.pool import DeviceStage
+from jax_kernels.runtime.compiling.building import lowered_for
 from jax_kernels.runtime.host.rules import HOST_RULES
 from jax_kernels.runtime.staging.tensor import RULES
 from sparsejit.converter import ir
@@ -127,9 +127,12 @@ def test_padding_never_reaches_a_result(family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_portable_programs_are_right_and_lower_for_accelerators(family):
     cases = CASES[:3] if family is sparse else CASES[:1]
-    (stage,) = assert_jit_agrees(graph_of(family), cases, "portable").stages
-    assert isinstance(stage, DeviceStage)
-    for platform, text in next(iter(stage.programs.values())).lowered_for(["cuda", "tpu"]).items():
+    run = assert_jit_agrees(graph_of(family), cases, "portable")
+    (pool,) = run.stages
+    lowered = lowered_for(
+        ["cuda", "tpu"], pool.graph, pool.programs[0].plan, run.weights, run.options
+    )
+    for platform, text in lowered.items():
         assert "callback" not in text and "sparsejit_" not in text, platform
 
 

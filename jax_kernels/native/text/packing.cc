@@ -1,5 +1,5 @@
 // Copying a request into a program's padded buffers, and its results out of them.
-// These give None for anything unusual, and jax_kernels/runtime/calling/packing.py then takes over.
+// jax_kernels/runtime/calling/packing.py has their portable twins, and says what they take.
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -95,12 +95,17 @@ class Packer : Layout {
   using Input = std::tuple<nb::object, int, size_t>;
 
   Packer(std::vector<Buffer> buffers, std::vector<Place> places, std::vector<Input> inputs,
-         std::vector<int64_t> least, std::vector<int64_t> most)
+         std::vector<int64_t> least, std::vector<int64_t> most, std::vector<nb::bytes> paddings)
       : Layout(std::move(buffers), std::move(places)),
         inputs_(std::move(inputs)),
         least_(std::move(least)),
         most_(std::move(most)) {
     if (least_.size() != most_.size() || CellsAt(0) != most_.size() + 1) Misuse();
+    if (paddings.size() != buffers_.size()) Misuse();
+    for (size_t i = 0; i < buffers_.size(); ++i) {
+      paddings_.emplace_back(View(paddings[i]));
+      if (paddings_[i].size() != size_t(PyDataType_ELSIZE(Descr(std::get<0>(buffers_[i]))))) Misuse();
+    }
     for (const auto& [dtype, rank, place] : inputs_) {
       if (!PyArray_DescrCheck(dtype.ptr()) || place >= places_.size()) Misuse();
       if (place && (CapacitiesAt(place).size() != size_t(rank) ||
@@ -110,56 +115,75 @@ class Packer : Layout {
     }
   }
 
-  nb::object operator()(const nb::list& arrays, int64_t seed) const {
-    std::vector<int64_t> sizes;
-    if (!Measure(arrays, sizes)) return nb::none();
-    sizes.push_back(seed);
+  bool Fits(const nb::list& arrays) const { return Measure(arrays, nullptr); }
+
+  nb::list operator()(const nb::list& arrays, int64_t seed) const {
     nb::list buffers;
-    for (const auto& [dtype, size] : buffers_) buffers.append(AlignedZeros(dtype, size));
-    std::memcpy(DataAt(buffers, 0), sizes.data(), sizes.size() * sizeof(int64_t));
+    for (size_t i = 0; i < buffers_.size(); ++i) buffers.append(Padded(i));
+    auto* sizes = reinterpret_cast<int64_t*>(DataAt(buffers, 0));
+    // Copying may let other threads run, so the arrays are held apart from the caller's list.
+    auto held = nb::steal<nb::list>(Checked(PySequence_List(arrays.ptr())));
+    if (!Measure(held, sizes)) throw nb::value_error("the request does not fit the layout");
+    sizes[most_.size()] = seed;
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      if (size_t place = std::get<2>(inputs_[i])) Copy(arrays[i], buffers, place, true);
+      if (size_t place = std::get<2>(inputs_[i])) Copy(AsArray(held[i]), buffers, place, true);
     }
     return buffers;
   }
 
  private:
-  // Lists the axes of all inputs and then the elements of shapes. False if they do not fit.
-  bool Measure(const nb::list& arrays, std::vector<int64_t>& sizes) const {
+  // NumPy gives a scalar in place of an array of rank 0.
+  static nb::object AsArray(nb::handle x) {
+    if (PyArray_Check(x.ptr()) || !PyArray_IsScalar(x.ptr(), Generic)) return nb::borrow(x);
+    return nb::steal(Checked(PyArray_FromScalar(x.ptr(), nullptr)));
+  }
+
+  // Whether the axes of all inputs, and then the elements of shapes, fit. Lists them in `sizes`.
+  bool Measure(const nb::list& arrays, int64_t* sizes) const {
+    size_t count = 0;
+    auto take = [&](int64_t size) {
+      if (count == most_.size() || size < least_[count] || size > most_[count]) return false;
+      if (sizes) sizes[count] = size;
+      ++count;
+      return true;
+    };
     if (arrays.size() != inputs_.size()) return false;
-    sizes.reserve(most_.size() + 1);
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const auto& [dtype, rank, place] = inputs_[i];
-      if (!Holds(arrays[i], dtype) || PyArray_NDIM(Raw(arrays[i])) != rank) return false;
+      nb::object array = AsArray(arrays[i]);
+      if (!Holds(array, dtype) || PyArray_NDIM(Raw(array)) != rank) return false;
       for (int axis = 0; axis < rank; ++axis) {
-        sizes.push_back(PyArray_DIM(Raw(arrays[i]), axis));
-        if (place && sizes.back() > CapacitiesAt(place)[axis]) return false;
+        npy_intp size = PyArray_DIM(Raw(array), axis);
+        if (!take(size) || (place && size > CapacitiesAt(place)[axis])) return false;
       }
     }
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (std::get<2>(inputs_[i])) continue;
-      if (size_t(PyArray_SIZE(Raw(arrays[i]))) > most_.size()) return false;
       auto elements = Array<int64_t>::From(arrays[i]);
-      sizes.insert(sizes.end(), elements.data(), elements.data() + elements.size());
+      if (!std::all_of(elements.data(), elements.data() + elements.size(), take)) return false;
     }
-    if (sizes.size() != most_.size()) return false;
-    for (size_t i = 0; i < sizes.size(); ++i) {
-      if (sizes[i] < least_[i] || sizes[i] > most_[i]) return false;
-    }
-    return true;
+    return count == most_.size();
   }
 
-  static nb::object AlignedZeros(nb::handle dtype, size_t size) {
-    npy_intp count = size, bytes = size * PyDataType_ELSIZE(Descr(dtype)) + kAlignment;
+  // An aligned buffer that holds nothing but padding.
+  nb::object Padded(size_t buffer) const {
+    const auto& [dtype, size] = buffers_[buffer];
+    const std::string& padding = paddings_[buffer];
+    npy_intp count = size, bytes = size * padding.size() + kAlignment;
     nb::object owner = nb::steal(Checked(PyArray_ZEROS(1, &bytes, NPY_UINT8, 0)));
     char* data = PyArray_BYTES(Raw(owner));
-    nb::object view = Make(dtype, {&count, 1}, nullptr, data + -uintptr_t(data) % kAlignment);
+    data += -uintptr_t(data) % kAlignment;
+    if (padding.find_first_not_of('\0') != std::string::npos) {
+      for (size_t i = 0; i < size; ++i) padding.copy(data + i * padding.size(), padding.size());
+    }
+    nb::object view = Make(dtype, {&count, 1}, nullptr, data);
     if (PyArray_SetBaseObject(Raw(view), owner.release().ptr()) < 0) throw nb::python_error();
     return view;
   }
 
   std::vector<Input> inputs_;
   std::vector<int64_t> least_, most_;
+  std::vector<std::string> paddings_;
 };
 
 class Unpacker : Layout {
@@ -184,11 +208,11 @@ class Unpacker : Layout {
   }
 
   nb::object operator()(const nb::list& buffers) const {
-    if (buffers.size() != buffers_.size()) return nb::none();
+    if (buffers.size() != buffers_.size()) Misfit();
     for (size_t i = 0; i < buffers_.size(); ++i) {
       const auto& [dtype, size] = buffers_[i];
-      if (!Holds(buffers[i], dtype) || !PyArray_ISCARRAY_RO(Raw(buffers[i]))) return nb::none();
-      if (size_t(PyArray_SIZE(Raw(buffers[i]))) != size) return nb::none();
+      if (!Holds(buffers[i], dtype) || !PyArray_ISCARRAY_RO(Raw(buffers[i]))) Misfit();
+      if (size_t(PyArray_SIZE(Raw(buffers[i]))) != size) Misfit();
     }
     const auto* status = reinterpret_cast<const int64_t*>(DataAt(buffers, 0));
     for (size_t flag : flags_) {
@@ -200,7 +224,7 @@ class Unpacker : Layout {
       for (size_t axis = 0; axis < dims.size(); ++axis) {
         if (lengths_[i][axis] < 0) continue;
         int64_t length = status[lengths_[i][axis]];
-        if (length < 0 || length > dims[axis]) return nb::none();
+        if (length < 0 || length > dims[axis]) Misfit();
         dims[axis] = length;
       }
       nb::object output = Make(DtypeAt(i + 1), dims, nullptr, nullptr);
@@ -211,6 +235,8 @@ class Unpacker : Layout {
   }
 
  private:
+  [[noreturn]] static void Misfit() { throw nb::value_error("the results do not fit the layout"); }
+
   std::vector<size_t> flags_;
   std::vector<Dims> lengths_;
 };
@@ -225,7 +251,9 @@ void DefinePacking(nb::module_& module) {
                        [](PyObject* item) { return item && PyBytes_CheckExact(item); });
   });
   nb::class_<Packer>(module, "Packer")
-      .def(nb::init<std::vector<Buffer>, std::vector<Place>, std::vector<Packer::Input>, Sizes, Sizes>())
+      .def(nb::init<std::vector<Buffer>, std::vector<Place>, std::vector<Packer::Input>, Sizes, Sizes,
+                    std::vector<nb::bytes>>())
+      .def("fits", &Packer::Fits)
       .def("__call__", &Packer::operator());
   nb::class_<Unpacker>(module, "Unpacker")
       .def(nb::init<std::vector<Buffer>, std::vector<Place>, std::vector<size_t>, std::vector<Dims>>())

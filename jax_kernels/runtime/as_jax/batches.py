@@ -9,7 +9,8 @@ import numpy as np
 from jax import lax
 
 from jax_kernels.ops.calling import is_traced
-from jax_kernels.runtime.sizes.buckets import round_up
+from jax_kernels.runtime.sizes.kinds import LONGEST_SHAPE
+from jax_kernels.runtime.sizes.policy import lasting_room
 from jax_kernels.runtime.sizes.polynomials import Extent
 from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.tensor import Tensor
@@ -76,12 +77,13 @@ class Batch:
 
 
 class Batcher:
-    """Pads only the sizes that it has seen vary, and only ever grows their capacities."""
+    """Pads only the sizes that it has seen vary. Batches of one size keep their capacities."""
 
     def __init__(self, values: Sequence[Value], shape_like: Collection[int]) -> None:
         self._values, self._shape_like = values, shape_like
         self._first: dict[Any, tuple[int, bool]] = {}  # a size's first value; was it the batch?
-        self._capacities: dict[Any, int] = {}
+        self._varying: set[Any] = set()
+        self._capacities: dict[tuple[Any, int], int] = {}
 
     def __call__(self, arrays: Sequence[Any], batch: int, pad: bool) -> Batch:
         lengths: list[int] = []
@@ -89,16 +91,18 @@ class Batcher:
         def describe(key: Any, size: int, leading: bool) -> int | Padded:
             first, was_batch = self._first.setdefault(key, (size, size == batch))
             steady = size == batch if was_batch else size == first and not leading
-            if not pad or (steady and key not in self._capacities):
+            if not pad or (steady and key not in self._varying):
                 return size
-            self._capacities[key] = max(self._capacities.get(key, 0), round_up(size + size // 4))
+            self._varying.add(key)
+            earlier = self._capacities.get((key, batch))
+            room = self._capacities[key, batch] = lasting_room(size, leading, earlier)
             lengths.append(size)
-            return Padded(len(lengths) - 1, self._capacities[key])
+            return Padded(len(lengths) - 1, room)
 
         data: list[Any] = []
         forms = []
         for i, (value, x) in enumerate(zip(self._values, arrays, strict=True)):
-            if i in self._shape_like and not is_traced(x) and x.size <= 16:
+            if i in self._shape_like and not is_traced(x) and x.size <= LONGEST_SHAPE:
                 elements = tuple(
                     describe((i, "element", j), size, False)
                     if j and 0 <= size <= _LARGEST_PADDED_ELEMENT

@@ -10,30 +10,35 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+import jax_kernels.runtime.staging.rules  # noqa: F401  (fills RULES)
 from jax_kernels import native
 from jax_kernels.ops.calling import is_traced
 from jax_kernels.ops.reporting import report
 from jax_kernels.padded.operands import widest_int
 from jax_kernels.padded.status import Code
+from jax_kernels.runtime import forks
 from jax_kernels.runtime.as_jax.batches import Batch, Batcher
 from jax_kernels.runtime.calling.conversion import as_array, as_traced
 from jax_kernels.runtime.calling.partition import needs_host, partition
-from jax_kernels.runtime.calling.pipeline import batch_reader
-from jax_kernels.runtime.calling.program import staging_settings
 from jax_kernels.runtime.calling.requests import RequestReader, name_outputs
+from jax_kernels.runtime.calling.retry import Outcome, settle
 from jax_kernels.runtime.host.shortcuts import bind_host_step
-from jax_kernels.runtime.sizes.buckets import round_up
-from jax_kernels.runtime.staging.context import NeedsExact, NeedsHost, Report, Site
+from jax_kernels.runtime.sizes.batch import BatchAxis, dense_shapes
+from jax_kernels.runtime.sizes.kinds import Kind, shape_inputs
+from jax_kernels.runtime.sizes.plan import Demand
+from jax_kernels.runtime.sizes.policy import like_example
+from jax_kernels.runtime.sizes.work import Site
+from jax_kernels.runtime.staging.context import NeedsExact, NeedsHost
+from jax_kernels.runtime.staging.reports import Report
+from jax_kernels.runtime.staging.settings import staging_settings
 from jax_kernels.runtime.staging.tensor import Tensor
 from jax_kernels.runtime.staging.walker import Walker
 from sparsejit.converter import ir, passes
 from sparsejit.converter.errors import InputError, ModelError, UnsupportedOpError
 from sparsejit.converter.ir import Array, Graph, Module, Value
 from sparsejit.converter.ir.interpreter import Interpreter, located
-from sparsejit.converter.ir.sizes import size_values
+from sparsejit.converter.ir.sizes import Symbols
 from sparsejit.converter.passes.rewriting import rewrite
-
-_MOST_ATTEMPTS = 100
 
 
 def weights_of(graph: Graph) -> dict[str, Array]:
@@ -60,29 +65,6 @@ def with_weights(module: Module, params: Mapping[str, Any]) -> Module:
     return dataclasses.replace(module, graph=rewrite(module.graph, replace=replace))
 
 
-class _ExamplePlan:
-    """Sizes that only the data tells are given the room that they needed in the example."""
-
-    largest_bound = 1 << 24
-    differentiable = True
-
-    def __init__(self, example_batch: int) -> None:
-        self.example_batch = self.batch = example_batch
-        self.lengths: dict[Site, int] = {}
-        self.visible: set[int] = set()  # lengths of outputs, which must get no spare room
-        self.broadcasting: set[Site] = set()
-
-    def capacity(self, site: Site, hint: int | None, leading: bool | None) -> int:
-        length = self.lengths.get(site, self.example_batch)
-        if length == self.example_batch:
-            return self.batch
-        scale = -(-self.batch // self.example_batch) if leading is not False else 1
-        return length if length in self.visible else round_up(2 * length * scale)
-
-    def broadcasts(self, site: Site) -> bool:
-        return site in self.broadcasting
-
-
 class JaxFunction:
     """`fn(params, inputs)` gives the model's numeric outputs as JAX arrays.
 
@@ -91,6 +73,7 @@ class JaxFunction:
     """
 
     def __init__(self, module: Module, example: Sequence[Array], kernels: native.Kernels) -> None:
+        forks.require_jax()
         self._outputs = {k: v for k, v in module.outputs.items() if v.dtype != ir.STRING}
         results = dict(zip(ir.part_names(module.outputs), module.graph.outputs, strict=True))
         wanted = [results[name] for name in ir.part_names(self._outputs)]
@@ -100,14 +83,15 @@ class JaxFunction:
             self._run_host = Interpreter(self._host, bind_host_step)
         self._kernels, self.params = kernels, weights_of(self._graph)
         self._read = RequestReader(module.inputs, as_traced)
-        self._batch_size = batch_reader(whole.inputs)
-        sizes = size_values(self._graph)
-        shape_like = {
-            i for i, x in enumerate(self._graph.inputs) if x in sizes and x.dtype != ir.BOOL
-        }
-        self._batcher = Batcher(self._graph.inputs, shape_like)
-        self._plan = _ExamplePlan(max(self._batch_size(example), 1))
-        self._reports: dict[Any, list[Report]] = {}
+        symbols = Symbols()
+        for node in whole.nodes:
+            symbols.visit(node.outputs)
+        self._batch_size = BatchAxis(whole, symbols, dense_shapes(module.inputs))
+        self._batcher = Batcher(self._graph.inputs, set(shape_inputs(self._graph)))
+        self._example = Demand(Kind(), (), self._batch_size(example))
+        self._growing: set[Site] = set()
+        self._visible: set[int] = set()  # lengths of outputs, which must get no spare room
+        self._reports: dict[Any, Sequence[Report]] = {}
         self._measure(example)
         # JAX derives gradients after this call has returned, and would do so in 32 bits.
         forward = jax.jit(functools.partial(self._trace, wide=False))
@@ -129,7 +113,7 @@ class JaxFunction:
             inputs if isinstance(inputs, Batch) else self._batch(self._read(inputs, {}), pad=False)
         )
         wide = widest_int() == np.int64
-        outputs, failed, words = (self._wide if wide else self._narrow)(dict(params), batch)
+        outputs, failed, status = (self._wide if wide else self._narrow)(dict(params), batch)
         if is_traced(failed):
             report(
                 jnp.stack([failed * int(Code.REJECTED), *[failed * 0] * 3]),
@@ -137,7 +121,7 @@ class JaxFunction:
                 (Code.REJECTED,),
             )
         elif failed:
-            raise self._error(self._reports[batch.forms, batch.size, wide], words)
+            raise _error(self._outcome(batch, wide, status))
         return dict(name_outputs(self._outputs, outputs))
 
     def _batch(self, arrays: Sequence[Any], pad: bool) -> Batch:
@@ -151,43 +135,40 @@ class JaxFunction:
         try:
             size = self._batch_size(arrays)
         except jax.errors.ConcretizationTypeError:
-            size = self._plan.example_batch
+            size = self._example.batch
         return self._batcher(staged, size, pad)
 
     def _measure(self, example: Sequence[Array]) -> None:
         """Run the example with its shapes as data, as a caller's jit would, until it fits."""
-        batch = Batcher(self._graph.inputs, ())(
-            self._run_host(example), self._plan.batch, pad=False
-        )
-        for _ in range(_MOST_ATTEMPTS):
-            words = jax.jit(functools.partial(self._trace, wide=False))(self.params, batch)[2]
-            found = list(
-                zip(
-                    self._reports[batch.forms, batch.size, False], map(_joined, words), strict=False
-                )
-            )
-            first = next(((r, w) for r, w in found if w[0]), None)
-            if first is not None and first[0].kind == "error":
-                raise self._error([r for r, _ in found], words)
-            if first is not None and first[0].kind == "broadcast":
-                self._plan.broadcasting.add(first[0].site)
-            believed = found if first is None else [first]
-            self._plan.lengths.update({r.site: w[1] for r, w in believed if r.kind == "overflow"})
-            if first is None:
-                self._plan.visible = set(_joined(words[-1]))
-                return
-        raise ModelError("the sizes in this model do not settle on any capacity")
+        batcher = Batcher(self._graph.inputs, ())
+        batch = batcher(self._run_host(example), self._example.batch, pad=False)
+
+        def attempt(_: Demand) -> Outcome:
+            status = jax.jit(functools.partial(self._trace, wide=False))(self.params, batch)[2]
+            outcome = self._outcome(batch, False, status)
+            guesses = ((r.site, r.guess) for r in outcome.reports if r.guess)
+            self._growing.update(site for site, guess in guesses if guess.grows is not False)
+            return outcome
+
+        outcome = settle(self._example, attempt)
+        lengths = outcome.status[: outcome.reports[0].start if outcome.reports else None]
+        self._visible = set(lengths.tolist())
+
+    def _outcome(self, batch: Batch, wide: bool, status: Any) -> Outcome:
+        words = np.array(status).view(np.int64).ravel()
+        return Outcome(None, self._reports[batch.forms, batch.size, wide], words)
 
     def _trace(self, params: Mapping[str, Any], batch: Batch, wide: bool) -> Any:
         """Nothing 64-bit crosses this function's boundary, unless the caller is `wide`."""
-        graph, self._plan.batch = self._graph, max(batch.size, 1)
+        graph = self._graph
+        plan = like_example(self._example, batch.size, self._growing, self._visible)
         with staging_settings(self._kernels):
             stored = {
                 x: _weight(x, as_traced(x.weight_name, params[x.weight_name], x.type))
                 for x in graph.stored_values()
                 if x.weight_name is not None
             }
-            context = Walker(graph, self._plan, stored, seed=_no_seed)
+            context = Walker(graph, plan, stored, _no_seed, differentiable=True)
             try:
                 results = context.run(graph, batch.tensors(context, graph.inputs))
             except InputError as error:
@@ -197,41 +178,25 @@ class JaxFunction:
                 source = context.node.source
                 raise UnsupportedOpError({source.op: [source.name]}, {source.op: reason}) from None
             outputs = [_returned(context, x, wide) for x in results]
-            self._reports[batch.forms, batch.size, wide] = context.reports
-            failed = jnp.array([r.words[0] != 0 for r in context.reports], bool).any()
+            status, reports = context.finish([dim for x in results for dim in x.dims])
+            self._reports[batch.forms, batch.size, wide] = reports
+            failed = jnp.array([status[report.start] != 0 for report in reports], bool).any()
             spoil = jnp.where(failed, np.nan, 1)
             outputs = [x * spoil.astype(x.dtype) if ir.is_float(x.dtype) else x for x in outputs]
-            lengths = jnp.array(
-                [context.facts.value(dim) for x in results for dim in x.dims], np.int64
-            )
-            words = [
-                lax.bitcast_convert_type(w, np.uint32)
-                for w in [*(r.words for r in context.reports), lengths]
-            ]
-            for traced in context.reports:
-                traced.words = None
-            return outputs, jnp.asarray(failed, np.int32), words
+            halves = lax.bitcast_convert_type(status, np.uint32)
+            return outputs, jnp.asarray(failed, np.int32), halves
 
     def _pull_back(self, inputs: Any, cotangents: Any) -> Any:
         with staging_settings(self._kernels):
             _, pull_back = jax.vjp(lambda p, batch: self._trace(p, batch, False)[0], *inputs)
             return pull_back(cotangents[0])
 
-    def _error(self, reports: Sequence[Report], words: Sequence[Any]) -> Exception:
-        failure, found = next(
-            (r, w) for r, w in zip(reports, map(_joined, words), strict=False) if w[0]
-        )
-        other = (
-            "a size differs too much from the example's: call as_jax with a request like this one"
-        )
-        return located(
-            InputError(failure.describe(found) if failure.kind == "error" else other), failure.node
-        )
 
-
-def _joined(halves: Any) -> list[int]:
-    words: list[int] = np.array(halves).view(np.int64).ravel().tolist()
-    return words
+def _error(outcome: Outcome) -> InputError:
+    failure = outcome.failure()
+    assert failure is not None
+    other = "a size differs too much from the example's: call as_jax with a request like this one"
+    return outcome.error(failure) if failure.kind == "error" else failure.error(other)
 
 
 def _weight(value: Value, data: Any) -> Tensor:

@@ -1,58 +1,58 @@
-"""Laying many small tensors out in one buffer per dtype: each argument and result has a price."""
+"""Laying many small tensors out in one buffer per dtype: each argument and result has a price.
 
+`Packer` and `Unpacker` have twins in C++, which take the same arguments.
+"""
+
+import itertools
 import math
+import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax import lax
 
-from sparsejit.converter.ir import Array, is_float
+from sparsejit.converter.ir import Array
 
 _LARGEST_SHARING = 1 << 12  # elements; a larger tensor is not worth copying into a shared buffer
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     buffer: int
     start: int
     stop: int
     shape: tuple[int, ...]
 
+    def view(self, buffers: Sequence[Array]) -> Array:
+        """On the host: the tensor, padding and all."""
+        return buffers[self.buffer][self.start : self.stop].reshape(self.shape)
 
+
+@dataclass(frozen=True)
 class Layout:
-    def __init__(self, tensors: Sequence[tuple[np.dtype, Sequence[int]]]) -> None:
-        self.buffers: list[tuple[np.dtype, int]] = []
-        self.places: list[_Place] = []
+    buffers: tuple[tuple[np.dtype, int], ...]
+    places: tuple[Place, ...]
+
+    @classmethod
+    def of(cls, tensors: Sequence[tuple[np.dtype, Sequence[int]]]) -> "Layout":
+        buffers: list[tuple[np.dtype, int]] = []
+        places = []
         shared: dict[np.dtype, int] = {}
         for dtype, shape in tensors:
-            size, buffer = math.prod(shape), len(self.buffers)
+            size, buffer = math.prod(shape), len(buffers)
             if size <= _LARGEST_SHARING:
                 buffer = shared.setdefault(dtype, buffer)
-            if buffer == len(self.buffers):
-                self.buffers.append((dtype, 0))
-            start = self.buffers[buffer][1]
-            self.buffers[buffer] = dtype, start + size
-            self.places.append(_Place(buffer, start, start + size, tuple(shape)))
+            if buffer == len(buffers):
+                buffers.append((dtype, 0))
+            start = buffers[buffer][1]
+            buffers[buffer] = dtype, start + size
+            places.append(Place(buffer, start, start + size, tuple(shape)))
+        return cls(tuple(buffers), tuple(places))
 
-    def pack(self, arrays: Sequence[Array], poison: bool = False) -> list[Array]:
-        """On the host: each array at the start of its place, along every axis."""
-        if poison:
-            buffers = [np.full(size, poison_of(dtype), dtype) for dtype, size in self.buffers]
-        else:
-            buffers = [np.zeros(size, dtype) for dtype, size in self.buffers]
-        for array, (buffer, start, stop, shape) in zip(arrays, self.places, strict=True):
-            if array.ndim == 1:
-                buffers[buffer][start : start + len(array)] = array
-            elif array.shape[1:] == shape[1:]:
-                buffers[buffer][start : start + array.size] = array.ravel()
-            else:
-                buffers[buffer][start:stop].reshape(shape)[tuple(map(slice, array.shape))] = array
-        return buffers
-
-    def view(self, buffers: Sequence[Array], index: int) -> Array:
-        """On the host: one tensor, padding and all."""
-        buffer, start, stop, shape = self.places[index]
-        return buffers[buffer][start:stop].reshape(shape)
+    @property
+    def bytes(self) -> int:
+        return sum(dtype.itemsize * size for dtype, size in self.buffers)
 
     def split(self, buffers: Sequence[Any]) -> list[Any]:
         """In the program: the tensors."""
@@ -69,5 +69,68 @@ class Layout:
         return [lax.concatenate(group, 0) for group in pieces]
 
 
-def poison_of(dtype: np.dtype) -> Any:
-    return np.nan if is_float(dtype) else True if dtype.kind == "b" else np.iinfo(dtype).max - 2
+@dataclass(frozen=True)
+class Packer:
+    """The first place takes the request's sizes, which must lie within bounds, and then a seed."""
+
+    buffers: Sequence[tuple[np.dtype, int]]
+    places: Sequence[Place]
+    inputs: Sequence[tuple[np.dtype, int, int]]  # dtype, rank and place, which is 0 for a shape
+    least: Sequence[int]
+    most: Sequence[int]
+    paddings: Sequence[bytes]  # for each buffer, the element that it is padded with
+
+    def fits(self, arrays: Sequence[Array]) -> bool:
+        return self._sizes(arrays) is not None
+
+    def __call__(self, arrays: Sequence[Array], seed: int) -> list[Array]:
+        if (sizes := self._sizes(arrays)) is None:
+            raise ValueError("the request does not fit the layout")
+        buffers = [
+            np.full(size, np.frombuffer(padding, dtype)[0], dtype)
+            for (dtype, size), padding in zip(self.buffers, self.paddings, strict=True)
+        ]
+        self.places[0].view(buffers)[:] = [*sizes, seed]
+        for array, (_, _, place) in zip(arrays, self.inputs, strict=True):
+            if place:
+                corner: Any = (*map(slice, array.shape), ...)
+                self.places[place].view(buffers)[corner] = array
+        return buffers
+
+    def _sizes(self, arrays: Sequence[Array]) -> list[int] | None:
+        if [(x.dtype, x.ndim) for x in arrays] != [given[:2] for given in self.inputs]:
+            return None
+        sizes = list(itertools.chain.from_iterable(x.shape for x in arrays))
+        if not self._within(sizes):
+            return None
+        for array, (_, _, place) in zip(arrays, self.inputs, strict=True):
+            sizes += [] if place else array.ravel().tolist()
+        return sizes if len(sizes) == len(self.most) and self._within(sizes) else None
+
+    def _within(self, sizes: Sequence[int]) -> bool:
+        return all(map(operator.le, sizes, self.most)) and all(map(operator.le, self.least, sizes))
+
+
+@dataclass(frozen=True)
+class Unpacker:
+    """The first place holds the status."""
+
+    buffers: Sequence[tuple[np.dtype, int]]
+    places: Sequence[Place]
+    flags: Sequence[int]  # the words of the status that must be 0
+    lengths: Sequence[
+        Sequence[int]
+    ]  # for each axis of each output, its word, or -1 if it is static
+
+    def __call__(self, buffers: Sequence[Array]) -> list[Array] | None:
+        """The outputs, or None if a flag is set."""
+        status = self.places[0].view(buffers).tolist()
+        if any(status[flag] for flag in self.flags):
+            return None
+        outputs = []
+        for place, words in zip(self.places[1:], self.lengths, strict=True):
+            dims = [n if word < 0 else status[word] for n, word in zip(place.shape, words)]  # noqa: B905
+            outputs.append(np.array(place.view(buffers)[tuple(map(slice, dims))], order="C"))
+            if list(outputs[-1].shape) != dims:
+                raise ValueError("the results do not fit the layout")
+        return outputs

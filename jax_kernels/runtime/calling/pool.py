@@ -1,209 +1,262 @@
-"""A numeric graph as a family of programs: finding the one that fits a request, or compiling it."""
+"""The programs of one stage, and the only way to call them.
 
-import dataclasses
-import itertools
+A request gets the cheapest program that fits. If none does, or the fit is wasteful and keeps
+recurring, the pool orders one.
+"""
+
+import contextlib
+import functools
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Sequence
 
-from jax_kernels.runtime.calling.program import Outcome, Program
-from jax_kernels.runtime.calling.program_cache import ProgramCache
+import numpy as np
+
+from jax_kernels.runtime import forks
+from jax_kernels.runtime.calling.program import Program
+from jax_kernels.runtime.calling.recurrence import Recurrence
+from jax_kernels.runtime.calling.retry import Outcome, learn, settle
+from jax_kernels.runtime.calling.runner import Runner
+from jax_kernels.runtime.calling.seats import Seat, Seats
+from jax_kernels.runtime.compiling.compiler import Compiler, Order
 from jax_kernels.runtime.devices.placement import Weights
 from jax_kernels.runtime.options import Options
-from jax_kernels.runtime.sizes.buckets import Buckets, Role, round_up
-from jax_kernels.runtime.staging.context import NeedsExact, Report, Site, TooLarge
-from sparsejit.converter import ir, limits
-from sparsejit.converter.errors import InputError, ModelError
-from sparsejit.converter.ir import Array, Graph
-from sparsejit.converter.ir.interpreter import located
-from sparsejit.converter.ir.sizes import Symbols, size_values
+from jax_kernels.runtime.routes import Route, note
+from jax_kernels.runtime.sizes.kinds import Kind, Role, SizeReader
+from jax_kernels.runtime.sizes.plan import Demand, Plan
+from jax_kernels.runtime.sizes.policy import Policy, merged
+from jax_kernels.runtime.sizes.work import Work
+from jax_kernels.runtime.staging.context import NeedsHost, TooLarge
+from jax_kernels.runtime.staging.settings import apart
+from sparsejit.converter import limits
+from sparsejit.converter.ir import Array, Graph, Node
+from sparsejit.converter.ir.interpreter import Binder, Interpreter
+from sparsejit.converter.passes.rewriting import holds
 
-_LONGEST_SHAPE = 16
-_NARROW_ROW = 8  # elements
-# A guess is outsized if it must grow by this factor, to more than this many elements.
-_OUTSIZED_GROWTH, _OUTSIZED_LENGTH = 16, 1 << 16
-_MOST_ATTEMPTS = 200
-
-
-@dataclasses.dataclass
-class _Request:
-    inputs: Sequence[Array]
-    batch: int
-    size_inputs: Sequence[int]
-    sizes: list[int]
-    buckets: Buckets
-
-    def key(self, outsized: bool) -> Hashable:
-        return self.buckets, self.buckets.key(self.sizes, self.batch), outsized
+# Costs are estimated nanoseconds. Reading a request's lengths is worth its price before a program
+# that is dear, and before a cheaper one that has been too small.
+_DEAR, _DEAR_IF_WRONG = 2e6, 2e5
+_GROSS_COST, _GROSS_RATIO = 1e7, 4  # against a request's own coarse program: such a fit is no fit
+_EVALUATOR_STEP, _EVALUATOR_RATIO = 8000.0, 6
+_SIGHTINGS = {"wait": 24, "background": 8}  # of wasteful requests, before a program is ordered
 
 
-class DeviceStage:
-    """`direct` says that the inputs are the caller's own rather than a host stage's."""
+class Pool:
+    """Safe to call from many threads."""
 
     def __init__(
-        self, graph: Graph, weights: Weights, options: Options, symbols: Symbols, direct: bool
+        self,
+        graph: Graph,
+        sizes: SizeReader,
+        bind: Binder,
+        weights: Weights,
+        options: Options,
+        compiler: Compiler,
     ) -> None:
-        self.graph, self.compilations = graph, 0
-        self.needing_exact: set[ir.Node] = set()  # the first node to need each size as a constant
-        self._weights, self._options, self._direct = weights, options, direct
-        self._symbols = symbols
-        wanted = size_values(graph)
-        self._shape_like = [
-            i for i, x in enumerate(graph.inputs) if x in wanted and x.dtype != ir.BOOL
-        ]
-        self._unranked = [i for i, x in enumerate(graph.inputs) if x.shape is None]
-        self._buckets: dict[Hashable, Buckets] = {}
-        self.programs = ProgramCache()
-        self._lock = threading.RLock()
+        self.graph, self._sizes, self._bind = graph, sizes, bind
+        self._weights, self._options, self._compiler = weights, options, compiler
+        self.has_custom_ops = holds(graph, "custom")
+        self.seats = Seats()
+        self._policies: dict[Kind, Policy] = {}
+        self._needs_host: int | None = None
+        self._compiling = threading.Lock()
+
+    @property
+    def programs(self) -> list[Program]:
+        return [seat.program for seat in self.seats.in_order]
+
+    @property
+    def needing_exact(self) -> set[Node]:
+        """The first node to need each size as a constant."""
+        nodes = list(self.graph.walk())
+        return {nodes[number] for program in self.programs for number in program.needing_exact}
 
     @property
     def specialised(self) -> bool:
         """Whether some op needs the exact length of a batch or of a list of entries."""
-        return any(
-            b.roles[i] in ("leading", "entries") for b in self._buckets.values() for i in b.exact
-        )
+        plans = (program.plan for program in self.programs)
+        return any(plan.exact & {*plan.kind.own(Role.BATCH, Role.LEADING)} for plan in plans)
 
-    def __call__(self, inputs: list[Array], batch: int) -> list[Array]:
-        bucket = round_up(batch)
-        for program in self.programs.lanes.get(max(bucket, self._options.smallest_bucket), ()):
-            result = program.offer(inputs)
-            if result is not None:
-                self.programs.touch(program)
-                if isinstance(result, list):
-                    return result
-                return self._settle(self._request(inputs, batch), result)
-        return self._settle(self._request(inputs, batch), None)
+    def __call__(self, inputs: list[Array], batch: Callable[[], int]) -> list[Array]:
+        """Raises NeedsHost if the graph turns out to have a node that no program can hold."""
+        if forks.forked:
+            forks.warn_once()
+            return self._evaluate(inputs)
+        outcome = None
+        for seat in self.seats.in_order:
+            if seat.runner.fits(inputs):
+                outcome = None if seat.wary else self._run(seat, inputs, batch)
+                break
+        if outcome is None or outcome.outputs is None:
+            inputs = self._typed(inputs)
+            attempt = functools.partial(self._attempt, inputs)
+            outcome = settle(Demand(*self._sizes(inputs), batch()), attempt, outcome)
+        outputs: list[Array] = outcome.outputs
+        return outputs
 
-    def warm_up(self, example: Sequence[Array], batch: int, max_batch: int) -> None:
-        """After the example has run: compile each bucket for the example's sizes, scaled to it."""
-        request = self._request(example, batch)
-        for bucket, sizes in request.buckets.forecast(request.sizes, batch, max_batch):
-            self._program(dataclasses.replace(request, batch=bucket, sizes=sizes), {}, None, False)
+    def warm_up(
+        self, examples: Sequence[list[Array]], batches: Sequence[int], max_batch: int
+    ) -> list[list[Array]]:
+        """Compile for each bucket, with each example's lengths scaled to it. Gives the outputs."""
+        rungs: list[tuple[Plan, Work]] = []
+        outputs = []
+        for inputs, batch in zip(map(self._typed, examples), batches, strict=True):
+            demand = Demand(*self._sizes(inputs), batch)
+            attempt = functools.partial(self._attempt, inputs, wait=True)
+            outputs.append(settle(demand, attempt).outputs)
+            seat = next(self.seats.fitting(inputs, demand), self.seats.in_order[0])
+            seat.warmed = True
+            ladder = self._policy(demand.kind).ladder(demand, seat.program.precedent, max_batch)
+            rungs += [(plan, seat.program.work) for plan in ladder]
+        for plan in merged(rungs):
+            with self._compiling, contextlib.suppress(*[TooLarge] * plan.is_reserve):
+                made = (seat for seat in self.seats.in_order if seat.program.plan.covers(plan))
+                (next(made, None) or self._compile([plan])).warmed = True
+        return outputs
 
-    def _request(self, inputs: Sequence[Array], batch: int) -> _Request:
-        sizes = list(itertools.chain.from_iterable([x.shape for x in inputs]))
-        size_inputs = [i for i in self._shape_like if inputs[i].size <= _LONGEST_SHAPE]
-        kind: list[Hashable] = [inputs[i].ndim for i in self._unranked]
-        for i in size_inputs:
-            sizes += inputs[i].ravel().tolist()
-            kind.append((i, inputs[i].shape))
-        buckets = self._buckets.get(tuple(kind))
-        if buckets is None:
-            roles, twins = self._roles(inputs, size_inputs), self._twins(inputs, size_inputs)
-            fresh = Buckets(roles, twins, self._direct, self._options)
-            buckets = self._buckets.setdefault(tuple(kind), fresh)
-        return _Request(inputs, batch, size_inputs, sizes, buckets)
+    def add(self, program: Program, warmed: bool = False) -> Seat:
+        runner = Runner(program, self.graph, self._weights, self._options)
+        recurrence = Recurrence(program.work, program.cost, _SIGHTINGS[self._options.compile])
+        seat = Seat(runner, recurrence, program.cost >= _DEAR, warmed)
+        self._policy(program.plan.kind).adopt(program.plan)
+        self.seats.add(seat)
+        return seat
 
-    def _roles(self, inputs: Sequence[Array], size_inputs: Sequence[int]) -> list[Role | None]:
-        roles: list[Role | None] = []
-        for i, (value, x) in enumerate(zip(self.graph.inputs, inputs, strict=True)):
-            narrow = x.ndim == 1 or (
-                x.ndim == 2 and x.dtype == ir.INT64 and x.shape[1] <= _NARROW_ROW
-            )
-            leading: Role = "entries" if narrow else "leading"
-            for axis in range(x.ndim):
-                static = i in size_inputs or value.dim(axis) is not None
-                roles.append(None if static else "inner" if axis else leading)
-        return roles + ["element" for i in size_inputs for _ in range(inputs[i].size)]
+    def _typed(self, inputs: Sequence[Array]) -> list[Array]:
+        return [np.asarray(x, y.dtype) for x, y in zip(inputs, self.graph.inputs, strict=True)]
 
-    def _twins(self, inputs: Sequence[Array], size_inputs: Sequence[int]) -> list[int]:
-        """For each size, the first one that the graph shows to be always the same."""
-        values, symbols = self.graph.inputs, self._symbols
-        tokens = [
-            t
-            for x, array in zip(values, inputs, strict=True)
-            for t in symbols.dims(x) or [None] * array.ndim
-        ]
-        tokens += [
-            t for i in size_inputs for t in symbols.tokens(values[i]) or [None] * inputs[i].size
-        ]
-        first: dict[Hashable, int] = {}
-        return [
-            i if token is None else first.setdefault(token, i) for i, token in enumerate(tokens)
-        ]
+    def _policy(self, kind: Kind) -> Policy:
+        if kind not in self._policies:
+            self._policies[kind] = Policy(kind, self._options)
+        return self._policies[kind]
 
-    def _fitting(self, key: Hashable, request: _Request) -> Program | None:
-        program = self.programs.get(key)
-        if program is None or not program.fits(request.sizes):
-            return None
-        self.programs.touch(program)
-        return program
+    # Running
 
-    def _settle(self, request: _Request, outcome: Outcome | None) -> list[Array]:
-        """Run, and compile and grow as needed, until the request fits. Nothing is cut short."""
-        lengths: dict[Site, int] = {}
-        outsized, stale = False, None
-        for _ in range(_MOST_ATTEMPTS):
-            if outcome is None:
-                program = self._program(request, lengths, stale, outsized)
-                outcome = program(request.inputs, request.sizes)
-            failure = outcome.failure()
-            if failure is None:
-                if not outsized and not outcome.program.plan.committed:
-                    self._remember(request, outcome)
-                return outcome.outputs()
-            if failure.kind == "error":
-                raise outcome.error(failure)
-            outsized |= self._learn(request, outcome, failure, lengths)
-            stale, outcome = outcome.program, None
-        raise ModelError("the sizes in this model do not settle on any capacity")
+    def _run(self, seat: Seat, inputs: list[Array], known: Demand | Callable[[], int]) -> Outcome:
+        """`known` is the request's demand or, if that has not been read, gives its batch."""
+        outcome = seat.runner(inputs)
+        if outcome.outputs is not None:
+            self.seats.note_success(seat)
+            if seat.recurrence.is_due():
+                demand = (
+                    known if isinstance(known, Demand) else Demand(*self._sizes(inputs), known())
+                )
+                learn(demand, outcome)
+                self._observe(seat, inputs, demand)
+        elif (failure := outcome.failure()) is not None and failure.kind != "error":
+            if failure.guess and failure.guess.formula and seat.program.cost >= _DEAR_IF_WRONG:
+                seat.wary = True
+            else:
+                self.seats.weigh(seat, 1)
+        return outcome
 
-    def _remember(self, request: _Request, outcome: Outcome) -> None:
-        plan, lengths = outcome.program.plan, outcome.guessed_lengths()
-        with self._lock:
-            if plan.overshoots(lengths):
-                self.programs.put(request.key(outsized=False), None)
-            plan.commit(lengths)
+    def _attempt(self, inputs: list[Array], demand: Demand, wait: bool = False) -> Outcome:
+        seat = self._choose(inputs, demand)
+        if not wait and self._never_waits and (not seat or self._evaluators_beat(seat, demand)):
+            outputs = self._answer_meanwhile(seat, inputs, demand)
+            if outputs is not None:
+                return Outcome(outputs)
+        if seat is None:
+            with self._compiling:  # another thread may be compiling just what is needed
+                seat = self._choose(inputs, demand) or self._compile(self._coarse(demand))
+        return self._run(seat, inputs, demand)
 
-    def _learn(
-        self, request: _Request, outcome: Outcome, report: Report, lengths: dict[Site, int]
-    ) -> bool:
-        """Take note of a wrong guess. True if the request is far larger than its bucket's."""
-        program = outcome.program
-        if report.kind == "broadcast":
-            request.buckets.broadcasting.add(report.site)
-            return False
-        for site, length in outcome.guessed_lengths().items():
-            # Lengths after the first overflow come from cut data, so only modest ones are believed.
-            if site == report.site or 0 <= length <= _OUTSIZED_LENGTH:
-                # A loop stops at its first overflow, so its true need may be far greater.
-                grows = site[0].op == "while" and length > program.plan.capacities[site]
-                lengths[site] = max(lengths.get(site, 0), length * (4 if grows else 1))
-        needed, had = lengths[report.site], program.plan.capacities[report.site]
-        try:
-            limits.check_allocation([needed], 1)
-        except InputError as error:
-            raise located(error, report.node) from None
-        return needed > max(_OUTSIZED_LENGTH, _OUTSIZED_GROWTH * had)
+    def _choose(self, inputs: list[Array], demand: Demand) -> Seat | None:
+        """The cheapest that fits, unless it was made for a request that is far larger."""
+        seat = next(self.seats.fitting(inputs, demand), None)
+        if seat is None or seat.program.cost < _GROSS_COST or self._is_promised(inputs, demand):
+            return seat
+        program, work = seat.program, seat.program.work
+        if program.cost < _GROSS_RATIO * work.time(program.lengths_of(demand)):
+            return seat
+        own = self._policy(demand.kind).coarse(demand, program.precedent).capacities
+        own_cost = work.time(work.vector({**program.plan.capacities, **own}))
+        return seat if program.cost < _GROSS_RATIO * own_cost else None
 
-    def _program(
-        self, request: _Request, lengths: dict[Site, int], stale: Program | None, outsized: bool
-    ) -> Program:
-        program = self._fitting(request.key(outsized), request)
-        if program is not None and program is not stale:
-            return program
-        with self._lock:
-            program = self._fitting(request.key(outsized), request)  # another thread's, perhaps
-            if program is None or program is stale:
-                program = self._compile(request, lengths, outsized)
-                self.compilations += 1
-                self.programs.put(request.key(outsized), program)
-            return program
+    def _is_promised(self, inputs: list[Array], demand: Demand) -> bool:
+        """Whether a better program would mean a wait, which a warmed one has promised to spare."""
+        fitting = self.seats.fitting(inputs, demand)
+        return not self._never_waits and any(seat.warmed for seat in fitting)
 
-    def _compile(self, request: _Request, lengths: dict[Site, int], outsized: bool) -> Program:
-        lean = False
-        while True:
-            plan = request.buckets.plan(request.sizes, request.batch, lean)
-            plan.lengths.update(lengths)
-            plan.outsized = outsized
-            if not lean and (earlier := self.programs.get(request.key(outsized))):
-                plan.keep_room_of(earlier.plan)
-            try:
-                inputs = request.inputs, request.size_inputs
-                return Program(self.graph, *inputs, plan, self._weights, self._options)
-            except NeedsExact as needs:
-                request.buckets.make_exact(needs.sites)
-                self.needing_exact.add(needs.node)
-            except TooLarge as error:
-                if lean:
-                    raise InputError(str(error)) from None
-                lean = True
+    # While a program is compiled in the background
+
+    @property
+    def _never_waits(self) -> bool:
+        return self._compiler.in_background and not self.has_custom_ops  # those need JAX
+
+    def _evaluators_beat(self, seat: Seat, demand: Demand) -> bool:
+        program = seat.program
+        work = _EVALUATOR_RATIO * float(program.work.time(program.lengths_of(demand)))
+        return program.cost > max(_DEAR, work + _EVALUATOR_STEP * len(self.graph.nodes))
+
+    def _answer_meanwhile(
+        self, seat: Seat | None, inputs: list[Array], demand: Demand
+    ) -> list[Array] | None:
+        """None if the evaluators, which keep every value, would take too much memory."""
+        if self._needs_host is not None:
+            raise NeedsHost(self._needs_host)
+        if (known := self.seats.precedent(demand.kind)) is not None:
+            limit = limits.max_program_bytes(sum(x.nbytes for x in inputs))
+            if known.work.memory(known.lengths_of(demand)) > limit:
+                return None
+        outputs = self._evaluate(inputs)  # first, so that a bad request orders nothing
+        if seat is not None:
+            self._observe(seat, inputs, demand)
+        elif self._compiler.takes_order(self):
+            self._order(self._coarse(demand))
+        return outputs
+
+    @functools.cached_property
+    def _evaluators(self) -> Interpreter:
+        return Interpreter(self.graph, self._bind)
+
+    def _evaluate(self, inputs: Sequence[Array]) -> list[Array]:
+        note(Route.EVALUATORS)
+        self._compiler.tally.evaluated += 1
+        pairs = zip(self._evaluators(inputs), self.graph.outputs, strict=True)
+        return [np.array(x, value.dtype, order="C") for x, value in pairs]
+
+    # Ordering programs
+
+    def _coarse(self, demand: Demand) -> list[Plan]:
+        """A plan, and another in case that one takes too much memory."""
+        policy, known = self._policy(demand.kind), self.seats.precedent(demand.kind)
+        return [policy.coarse(demand, known.precedent if known else None), policy.lean(demand)]
+
+    def _observe(self, seat: Seat, inputs: list[Array], demand: Demand) -> None:
+        """Look at what a request has wasted, and order a tight program if that keeps happening."""
+        program = seat.program
+        if program.plan.kind != demand.kind:
+            return
+        lengths = program.lengths_of(demand)
+        if not seat.recurrence.is_wasteful(lengths):
+            return
+        cheaper = (s for s in self.seats.fitting(inputs, demand) if s.program.cost < program.cost)
+        if passed_over := next(cheaper, None):
+            self.seats.weigh(passed_over, -1)
+        elif self._may_tighten(inputs, demand) and (cluster := seat.recurrence.see(lengths)):
+            policy = self._policy(demand.kind)
+            plan = policy.tight(program.plan, demand, program.work, cluster.least, cluster.most)
+            if self._compiler.in_background:
+                self._order([plan])
+            else:
+                with self._compiling, contextlib.suppress(TooLarge, NeedsHost):
+                    self._compile([plan])
+
+    def _may_tighten(self, inputs: list[Array], demand: Demand) -> bool:
+        if self._compiler.in_background:
+            return self._compiler.takes_order(self) and self.seats.has_vacancy()
+        free = not self._compiling.locked() and self.seats.has_vacancy()
+        return free and not self._is_promised(inputs, demand)
+
+    def _compile(self, plans: Sequence[Plan]) -> Seat:
+        order = Order(self.graph, plans, self._weights)
+        return apart(lambda: self.add(self._compiler.compile(order)))
+
+    def _order(self, plans: Sequence[Plan]) -> None:
+        self._compiler.order(self, Order(self.graph, plans, self._weights), Pool._receive)
+
+    def _receive(self, result: Program | NeedsHost) -> None:
+        if isinstance(result, NeedsHost):
+            self._needs_host = result.node
+        else:
+            self.add(result)

@@ -3,19 +3,23 @@
 import dataclasses
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jax_kernels.runtime.calling.pipeline import Pipeline
 from jax_kernels.runtime.calling.requests import RequestReader, name_outputs
+from jax_kernels.runtime.compiling import stored
+from jax_kernels.runtime.compiling.compiler import Compiler
 from jax_kernels.runtime.devices.placement import find_device
 from jax_kernels.runtime.options import Options
+from jax_kernels.runtime.sizes.batch import dense_shapes
 from sparsejit.converter import ir, limits, passes
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Array, Module, Spec
 from sparsejit.converter.lowering import FrontEnd, Level, NeedsInputs
+from sparsejit.converter.stored import StoredModule
 
 
 class Session:
@@ -28,16 +32,19 @@ class Session:
         # A model whose graph depends on its request is lowered for each variant of these inputs.
         self._depends_on: dict[str, Level] = {}
         self._pipelines: OrderedDict[Hashable, Pipeline] = OrderedDict()
-        self._retired_compilations = 0
+        self.compiler = Compiler(self.options)
         self._lock = threading.Lock()
         self.read = RequestReader(front_end.inputs)
         self._outputs = front_end.outputs
         try:
-            self._module = front_end.lower({})
+            module = front_end.lower({})
         except NeedsInputs as needs:
             self._depends_on, self._why_deferred = needs.levels, str(needs)
         else:
-            self._outputs = self._module.outputs
+            # The pipeline comes from the graph that would be saved, so stored programs fit a file.
+            tidy = passes.prune if isinstance(front_end, StoredModule) else passes.optimize
+            self._module = dataclasses.replace(module, graph=tidy(module.graph))
+            self._outputs = module.outputs
             self._pipelines[()] = self._prepare(self._module)
 
     @property
@@ -52,9 +59,16 @@ class Session:
     @property
     def compilations(self) -> int:
         """How many programs have been compiled so far."""
-        return self._retired_compilations + sum(
-            e.compilations for e in list(self._pipelines.values())
-        )
+        return self.compiler.tally.compilations
+
+    @property
+    def programs_held(self) -> int:
+        pools = (pool for each in list(self._pipelines.values()) for pool in each.snapshot()[1])
+        return sum(len(pool.programs) for pool in pools)
+
+    def wait_for_programs(self) -> None:
+        """Until those that have been ordered in the background are there, or have failed."""
+        self.compiler.wait()
 
     def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
         """Run one request. Raises InputError where TensorFlow or onnxruntime would reject it."""
@@ -64,8 +78,16 @@ class Session:
         arrays = self.read(inputs, named)
         return name_outputs(self._outputs, self.pipeline_for(arrays)(arrays))
 
+    def warm_up(self, examples: Sequence[Mapping[str, Any]], max_batch: int) -> None:
+        grouped: dict[Pipeline, list[list[Array]]] = {}
+        for arrays in [self.read(example, {}) for example in examples]:
+            grouped.setdefault(self.pipeline_for(arrays), []).append(arrays)
+        for pipeline, own in grouped.items():
+            pipeline.warm_up(own, max_batch)
+
     def _prepare(self, module: Module) -> Pipeline:
-        return Pipeline(passes.optimize(passes.freeze(module.graph)), self.options)
+        graph = passes.optimize(passes.freeze(module.graph))
+        return Pipeline(graph, self.options, dense_shapes(module.inputs), self.compiler)
 
     def pipeline_for(self, arrays: list[Array]) -> Pipeline:
         if self._module is not None:
@@ -85,9 +107,7 @@ class Session:
                 except NeedsInputs as needs:
                     self._depends_on = {**self._depends_on, **needs.levels}
                 if len(self._pipelines) > max(limits.max_programs(), 1):
-                    self._retired_compilations += self._pipelines.popitem(last=False)[
-                        1
-                    ].compilations
+                    self._pipelines.popitem(last=False)
 
     def _known(self, arrays: list[Array]) -> dict[str, ir.TensorType | Array]:
         known: dict[str, ir.TensorType | Array] = {}
@@ -100,8 +120,18 @@ class Session:
                 )
         return known
 
-    def module(self) -> Module:
+    @property
+    def has_single_graph(self) -> bool:
+        return self._module is not None
+
+    def module(self, programs: bool = False) -> Module:
         """The optimised graph, with its weights under their names."""
         if self._module is None:
             raise ModelError(f"this model has no single graph: {self._why_deferred}")
-        return dataclasses.replace(self._module, graph=passes.optimize(self._module.graph))
+        compiled = stored.store(self._pipelines[()]) if programs else None
+        return dataclasses.replace(self._module, programs=compiled)
+
+    def use_stored_programs(self, where: str | None) -> None:
+        """Before any call. If they are passed over, a note says `where` they come from."""
+        programs = self._module.programs if self._module else None
+        stored.restore(self._pipelines.get(()), programs, where)

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from jax_kernels import native
-from jax_kernels.runtime.calling.program import staging_settings
 from jax_kernels.runtime.custom_ops.definition import BoundName, CustomOp, Operand
+from jax_kernels.runtime.staging.settings import staging_settings
 from sparsejit.converter import ir
 from sparsejit.converter.custom import CustomLowering, Storage, array_dims, checked, grouped
 from sparsejit.converter.errors import InputError, ModelError

@@ -33,9 +33,14 @@ class MeshWeights(Weights):
         # Rebuilt, so that the compiler places everything that is not placed here.
         self.mesh = Mesh(mesh.devices, mesh.axis_names)
         self.sharding = NamedSharding(self.mesh, PartitionSpec())
+        self.devices, self.is_plain_cpu = list(mesh.devices.flat), False
+        self.arrangement = f"{mesh.axis_names} {mesh.device_ids.tolist()}"
         self.smallest_bucket = self.mesh.shape.get("data", 1)
         looked_up = [node.inputs[0] for node in graph.walk() if reads_rows(node)]
         self._tables = {x for x in looked_up if _is_large_table(x) and "model" in self.mesh.shape}
+
+    def argument_type(self, value: Value) -> Any:
+        return self.on_device(value)
 
     def _place(self, value: Value) -> Any:
         if value not in self._tables:

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jax_kernels.runtime import forks
 from jax_kernels.runtime.sizes.polynomials import Extent
 from jax_kernels.runtime.staging.tensor import Tensor
 from sparsejit.converter.errors import Error
@@ -18,8 +19,14 @@ _LARGEST_EMBEDDED = 64
 _INSTALL = {"gpu": "pip install 'sparsejit[cuda]'", "tpu": "pip install 'sparsejit[tpu]'"}
 
 
+def is_argument(x: Value) -> bool:
+    """Whether programs take this constant or weight as an argument."""
+    return x.data is not None and x.data.size > _LARGEST_EMBEDDED
+
+
 def find_device(device: Any) -> Any:
     """The jax.Device or Mesh that is meant. There is no fall-back to another kind."""
+    forks.note_start()
     if device is None:
         device = jax.config.values["jax_default_device"] or jax.default_backend()
     if device == "cpu" and (inline := _inline_cpu()) is not None:
@@ -64,10 +71,15 @@ class Weights:
     def __init__(self, device: Any) -> None:
         self.device, self._remote = device, device.platform != "cpu"
         self.sharding: Any = jax.sharding.SingleDeviceSharding(self.device)
+        self.devices, self.arrangement = [device], f"{device.id}"
+        self.is_plain_cpu = not self._remote and device is _inline_cpu()
         self._placed: dict[int, tuple[Array, Any]] = {}
 
     def arguments_for(self, graph: Graph) -> list[Value]:
-        return [x for x in graph.stored_values() if x.static().size > _LARGEST_EMBEDDED]
+        return [x for x in graph.stored_values() if is_argument(x)]
+
+    def argument_type(self, value: Value) -> Any:
+        return jax.ShapeDtypeStruct(value.static().shape, value.dtype, sharding=self.sharding)
 
     def on_device(self, value: Value) -> Any:
         data = value.static()

@@ -15,6 +15,7 @@ from jax_kernels.host import (
     tensor_protos,
     tokens,
 )
+from jax_kernels.runtime.compiling.compiler import Compiler
 from jax_kernels.runtime.custom_ops.step import CustomStep
 from jax_kernels.runtime.devices.placement import Weights, find_device
 from jax_kernels.runtime.options import Options
@@ -31,7 +32,7 @@ def bind_host_op(node: ir.Node) -> Step | None:
     The step is native or portable, as `jax_kernels.native` chooses at this moment.
     """
     if node.op == "custom":
-        return CustomStep(node, Weights(find_device(None)), Options())
+        return CustomStep(node, Weights(find_device(None)), Options(), Compiler(Options()))
     rule = HOST_RULES.get(node.op)
     try:
         return None if rule is None else rule(node)

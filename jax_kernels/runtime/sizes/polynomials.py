@@ -22,8 +22,7 @@ class Unknown:
     low: int
     high: int
     read: Callable[[], Any] | None = None  # gives it as a traced int64 scalar
-    site: int | None = None  # its place among the sizes of a request, if it is one of them
-    hint: int | None = None  # its value in the request that is being compiled for
+    place: int | None = None  # among the sizes of a request, if it is one of them
     operation: str | None = None
     arguments: tuple[Extent, ...] = ()
     serial: int = field(default_factory=lambda: next(_serials))
@@ -147,16 +146,3 @@ OPERATIONS: Mapping[str, Callable[..., int]] = {
     "select": lambda condition, a, b: a if condition else b,
     "wrap": _wrap,
 }
-
-
-def hint_of(extent: Extent) -> int | None:
-    """Its value in the request that is being compiled for, if the request alone tells it."""
-    if isinstance(extent, Size) and any(unknown.hint is None for unknown in extent.unknowns()):
-        return None
-
-    def value_of(unknown: Unknown) -> int | None:
-        if unknown.operation is None:
-            return unknown.hint
-        return OPERATIONS[unknown.operation](*(evaluate(x, value_of) for x in unknown.arguments))
-
-    return int(evaluate(extent, value_of))

@@ -1,17 +1,14 @@
-"""The state of one trace: what is known of sizes, and what the program must report.
-
-A program cannot raise. It returns a few integers for each `Report`, the first of which is not 0
-if something is wrong, and the host acts on the earliest such report.
-"""
+"""The state of one trace: what is known of sizes, and what the program must report."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,78 +17,73 @@ from jax import lax
 
 from jax_kernels import padded
 from jax_kernels.runtime.sizes.facts import Facts
-from jax_kernels.runtime.sizes.polynomials import Extent, Size, Unknown, hint_of
+from jax_kernels.runtime.sizes.formulas import formula_of, value_of
+from jax_kernels.runtime.sizes.kinds import Role
+from jax_kernels.runtime.sizes.plan import Plan
+from jax_kernels.runtime.sizes.policy import Guess, site_room
+from jax_kernels.runtime.sizes.polynomials import Extent, Size, Unknown
+from jax_kernels.runtime.sizes.work import Site
+from jax_kernels.runtime.staging.meter import Meter
+from jax_kernels.runtime.staging.reports import Message, Report, Signal
 from jax_kernels.runtime.staging.tensor import Tensor, format_dims, positions, resized
 from sparsejit.converter import ir, limits
 from sparsejit.converter.errors import InputError
-from sparsejit.converter.ir import Node
+from sparsejit.converter.ir import Graph, Node
 from sparsejit.converter.ir.ops.control import format_check
+from sparsejit.converter.ir.sizes import MOST_ELEMENTS
 
-Site = Hashable  # names one decision of a trace, the same in every trace of the graph
-
-MOST_ELEMENTS_TRACKED = 64
-
-
-class Plan(Protocol):
-    """The decisions that a trace leaves to its caller."""
-
-    largest_bound: int  # a derived bound above this is too loose to allocate
-    differentiable: bool
-
-    def capacity(self, site: Site, hint: int | None, leading: bool | None) -> int:
-        """`leading` is whether the length is likely to grow with the batch, or None if unclear."""
-
-    def broadcasts(self, site: Site) -> bool:
-        """Whether two lengths that meet here have been seen to differ, one of them being 1."""
+_LARGEST_BOUND = 1 << 16  # a derived bound above this, and above the inputs', is too loose to use
+_LARGEST_DIFFERENTIABLE_BOUND = 1 << 24  # there a wrong guess cannot be tried again
+_LARGEST_CLIP = 64  # a size of the request that the graph clips above this is still worth a guess
 
 
 class NeedsExact(Exception):
-    """Trace again with these sizes of the request as constants."""
+    """Trace again with these places of the request as constants."""
 
-    node: Node
+    node: int
 
-    def __init__(self, sites: set[int]) -> None:
-        self.sites = sites
+    def __init__(self, places: set[int]) -> None:
+        self.places = places
 
 
 class NeedsHost(Exception):
     """The node has no padded form here, and must run between programs."""
 
-    node: Node
+    def __init__(self, node: int = -1) -> None:
+        super().__init__(node)
+        self.node = node  # its number in `Graph.walk`, which the walker fills in
 
 
 class TooLarge(InputError):
     """The capacities of this trace would take more memory than is allowed."""
 
 
-@dataclass(eq=False)
-class Report:
-    """An "error" is the caller's. On the other two the program is compiled again."""
-
-    kind: Literal["error", "overflow", "broadcast"]
-    node: Node
-    words: Any  # int64[n]; an overflow's second word is the true length
-    describe: Callable[[Sequence[int]], str] = str
-    site: Site = None
-
-
 class Context:
-    def __init__(self, plan: Plan, seed: Callable[[], Any]) -> None:
-        self.plan = plan
-        self.facts = Facts()
-        self.reports: list[Report] = []
+    def __init__(
+        self, graph: Graph, plan: Plan, seed: Callable[[], Any], differentiable: bool
+    ) -> None:
+        self.plan, self.seed, self.differentiable = plan, seed, differentiable
+        self.facts, self.meter = Facts(), Meter()
+        self.signals: list[Signal] = []
         self.active: Any = None  # inside a branch: whether it is the one taken
-        self.seed = seed
+        self.looping = False
         self.node: Node
-        self._sites = 0
+        self.numbers = {node: number for number, node in enumerate(graph.walk())}
+        self.readings: dict[Unknown, int] = {}  # and their places
+        axes = (room for key, room in plan.capacities.items() if isinstance(key, int))
+        least = _LARGEST_DIFFERENTIABLE_BOUND if differentiable else _LARGEST_BOUND
+        self._largest_bound = max(least, 4 * max(axes, default=0))
+        self._guessed: set[Unknown] = set()
+        self._sites: Counter[str] = Counter()
         self._draws = 0
 
     def enter(self, node: Node) -> None:
-        self.node, self._sites = node, 0
+        self.node, self._sites = node, Counter()
 
-    def site(self) -> Site:
-        self._sites += 1
-        return self.node, self._sites
+    def site(self, purpose: str) -> Site:
+        """A name for a decision, which is the same in other traces of the graph."""
+        self._sites[purpose] += 1
+        return self.numbers[self.node], purpose, self._sites[purpose]
 
     @contextlib.contextmanager
     def scope(self, **changes: Any) -> Iterator[None]:
@@ -140,7 +132,7 @@ class Context:
             return x.constant.astype(np.int64).astype(object)
         if x.elements is None:
             shape = [self.exact(dim) for dim in x.dims]
-            if math.prod(shape) > MOST_ELEMENTS_TRACKED:
+            if math.prod(shape) > MOST_ELEMENTS:
                 raise InputError(f"a tensor of shape {x} is too large to be a shape")
             low, high = map(int, ir.finite_range(x.dtype if x.dtype != np.uint64 else ir.INT64))
             unknowns = [
@@ -175,27 +167,56 @@ class Context:
         extent = self.facts.resolve(extent)
         if not isinstance(extent, Size):
             return extent
-        sites = {unknown.site for unknown in extent.unknowns()}
-        if None in sites:
+        places = {unknown.place for unknown in extent.unknowns()}
+        if None in places:
             raise NeedsHost
-        raise NeedsExact({site for site in sites if site is not None})
+        raise NeedsExact({place for place in places if place is not None})
+
+    def foreseen(self, extent: Extent) -> int | None:
+        """Its value in the request that is being compiled for, if that is known."""
+        return value_of(formula_of(extent, self.place_of), self.plan.sizes)
+
+    def place_of(self, unknown: Unknown) -> int | None:
+        return self.readings.get(unknown, unknown.place)
 
     def capacity(self, extent: Extent, leading: bool | None = True) -> int:
-        """Room for an axis of this length: its bound if it has a useful one, else a guess."""
+        """Room for an axis of this length: its bound if it has a useful one, else a guess.
+
+        `leading` is whether the length is likely to grow with the batch, or None if unclear.
+        """
+        site = self.site("room")
         self.require(1 - self.facts.less(extent, 0), "a size of {0} is negative", extent)
         if not isinstance(extent, Size):
             return extent
-        high = self.facts.bounds(extent)[1]
-        if high > self.plan.largest_bound:
-            site = self.site()
-            high = min(high, self.plan.capacity(site, hint_of(extent), leading))
-            self.guard_capacity(site, extent, high)
+        high, roles = self.facts.bounds(extent)[1], self._new_roles(extent)
+        clipped = high > _LARGEST_CLIP and (Role.COUNT in roles or Role.WIDTH in roles)
+        if high > self._largest_bound or clipped:
+            grows = Role.WIDTH not in roles if leading is None and roles else leading
+            high = self._guess(site, extent, high, grows)
         self.facts.assume(extent, 0, high)
         return max(high, 1)
 
-    def guard_capacity(self, site: Site, extent: Extent, capacity: int) -> None:
+    def _new_roles(self, extent: Size) -> set[Role]:
+        """Of the request's sizes that it rests on, and that no guess has bounded yet."""
+        places = map(self.place_of, extent.unknowns() - self._guessed)
+        return {self.plan.kind.roles[place] for place in places if place is not None}
+
+    def _guess(self, site: Site, extent: Size, bound: int, grows: bool | None) -> int:
+        length = self.foreseen(extent)
+        certain = self.active is None and not self.looping
+        if not certain and length is not None and length > _LARGEST_BOUND:
+            length = None  # this place may never be reached
+        capacity = min(bound, site_room(self.plan, site, length, grows))
+        formula = formula_of(extent, self.place_of) if certain else None
+        self.guard_capacity(site, extent, Guess(capacity, grows, self.looping, formula))
+        self._guessed |= extent.unknowns()
+        if not self.looping:
+            self.meter.follow(extent, site, capacity)
+        return capacity
+
+    def guard_capacity(self, site: Site, extent: Extent, guess: Guess) -> None:
         length = self.facts.value(extent)
-        self._report("overflow", [length > capacity, length], site=site)
+        self._signal([length > guess.capacity, length], "overflow", site=site, guess=guess)
 
     def allocate(self, dims: Sequence[Extent], dtype: np.dtype) -> tuple[int, ...]:
         """Capacities for a new tensor."""
@@ -238,7 +259,7 @@ class Context:
 
     def expect_no_broadcast(self, site: Site, happens: Extent) -> None:
         if happens != 0:
-            self._report("broadcast", [self.facts.value(happens)], site=site)
+            self._signal([self.facts.value(happens)], "broadcast", site=site)
 
     def require(self, holds: Extent, message: str, *details: Extent) -> None:
         """A condition on sizes. In `message`, {0}, {1}, ... stand for the details."""
@@ -247,7 +268,7 @@ class Context:
         if holds == 0 and not any(isinstance(detail, Size) for detail in details):
             raise InputError(format_check(message, 0, details))
         words = [self.facts.value(extent) for extent in (1 - holds, *details)]
-        self._report("error", words, lambda found: format_check(message, 0, found[1:]))
+        self._signal(words, describe=Message(message))
 
     def require_all(self, ok: Tensor, message: str, *details: Any) -> None:
         """A condition on data. Each detail is a scalar, or has the capacities of `ok`."""
@@ -258,14 +279,8 @@ class Context:
         first = jnp.min(jnp.where(good, cells, positions((cells,), 0))) if cells > 1 else 0
         words = [first < cells if cells > 1 else ~good[0], self._true_position(first, ok)]
         words += [_as_word(_at(detail, first)) for detail in details]
-        floats = [ir.is_float(np.dtype(detail.dtype)) for detail in details]
-
-        def describe(found: Sequence[int]) -> str:
-            pairs = zip(found[2:], floats, strict=True)
-            shown = [np.int32(word).view(np.float32) if real else word for word, real in pairs]
-            return format_check(message, found[1], shown)
-
-        self._report("error", words, describe)
+        floats = tuple(i for i, x in enumerate(details) if ir.is_float(np.dtype(x.dtype)))
+        self._signal(words, describe=Message(message, True, floats))
 
     def _true_position(self, position: Any, x: Tensor) -> Any:
         """A position among the cells of the padded data, as one among the valid cells."""
@@ -278,19 +293,31 @@ class Context:
 
     def status(self, status: Any, describe: Callable[[Any], str] = padded.describe) -> None:
         """Report the status of a padded kernel, or other words that `describe` can read."""
-        self._report("error", status, describe)
+        self._signal(status, describe=describe)
 
     def fail(self, error: InputError) -> None:
         """This point of the program, if it is reached, is an error."""
-        self._report("error", [1], lambda _: str(error))
+        if isinstance(error, TooLarge):  # for these capacities, not for every request that fits
+            raise error
+        self._signal([1], describe=Message(str(error)))
 
-    def _report(self, kind: Any, words: Any, describe: Any = str, site: Site = None) -> None:
+    def _signal(self, words: Any, kind: Any = "error", **details: Any) -> None:
         if isinstance(words, list):
             words = [lax.reshape(lax.convert_element_type(w, np.int64), (1,)) for w in words]
             words = lax.concatenate(words, 0)
         if self.active is not None:
             words = jnp.where(self.active, words, 0)
-        self.reports.append(Report(kind, self.node, words, describe, site))
+        self.signals.append(Signal(Report(kind, self.node.source, **details), words))
+
+    def finish(self, lengths: Sequence[Extent]) -> tuple[Any, tuple[Report, ...]]:
+        """The status, which holds these lengths and then each report's words, and the reports."""
+        words = [lax.reshape(self.facts.value(length), (1,)) for length in lengths]
+        reports, start = [], len(words)
+        for report, own in self.signals:
+            words.append(own)
+            reports.append(dataclasses.replace(report, start=start, stop=start + len(own)))
+            start += len(own)
+        return lax.concatenate(words, 0) if words else np.zeros(0, np.int64), tuple(reports)
 
 
 def _element(data: Any, index: tuple[int, ...]) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jax_kernels.runtime.sizes.polynomials import Extent, Size
-from sparsejit.converter.ir import Array, Node
+from sparsejit.converter.ir import Array, Node, is_float
 
 
 @dataclass(eq=False)
@@ -84,6 +84,11 @@ def replaced(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
 def positions(capacities: Sequence[int], axis: int) -> Any:
     """Each cell's own coordinate on one axis."""
     return lax.broadcasted_iota(np.int64, tuple(capacities), axis)
+
+
+def poison_of(dtype: np.dtype) -> Any:
+    """What padding holds under test, so that a leak shows."""
+    return np.nan if is_float(dtype) else True if dtype.kind == "b" else np.iinfo(dtype).max - 2
 
 
 Rule = Callable[..., Any]

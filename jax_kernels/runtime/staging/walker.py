@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from jax_kernels.runtime.calling.packing import poison_of
 from jax_kernels.runtime.sizes.elements import track
-from jax_kernels.runtime.staging.context import Context, NeedsExact, NeedsHost, Plan
-from jax_kernels.runtime.staging.tensor import RULES, Tensor, reads_rows
+from jax_kernels.runtime.sizes.formulas import formula_of
+from jax_kernels.runtime.sizes.plan import Plan
+from jax_kernels.runtime.sizes.readings import readable_values
+from jax_kernels.runtime.staging.context import Context, NeedsExact, NeedsHost
+from jax_kernels.runtime.staging.tensor import RULES, Tensor, poison_of, reads_rows
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.ir import Graph, Node, Value
@@ -29,11 +31,14 @@ class Walker(Context):
         stored: Mapping[Value, Tensor],
         seed: Any,
         poison: bool = False,
+        differentiable: bool = False,
     ) -> None:
-        super().__init__(plan, seed)
+        super().__init__(graph, plan, seed, differentiable)
         self._poison = poison
         self._stored = stored
         self._wanted = size_values(graph)
+        readable = [] if differentiable else readable_values(graph)
+        self._readable = {x: place for place, x in enumerate(readable, plan.kind.first_reading)}
 
     def run(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         """After an InputError, `self.node` is the node that raised it."""
@@ -48,12 +53,24 @@ class Walker(Context):
             self.enter(node)
             try:
                 results = self._apply(node, [use(value) for value in node.inputs])
-            except (NeedsExact, NeedsHost) as needs:
-                needs.node = node  # the outermost node has the last word
+            except NeedsExact as needs:
+                needs.node = self.numbers[node]  # the outermost node has the last word
                 raise
+            except NeedsHost:
+                raise NeedsHost(self.numbers[node]) from None
             tensors.update(zip(node.outputs, results, strict=True))
+            for value in self._readable.keys() & node.outputs:
+                tensors[value] = self._as_reading(tensors[value], self._readable[value])
         outputs = [use(value) for value in graph.outputs]
         return [x if x.row_shards is None else self.tensor(x.data, x.dims) for x in outputs]
+
+    def _as_reading(self, x: Tensor, place: int) -> Tensor:
+        """The scalar, as a size that the host can tell too."""
+        if x.padded_axes or formula_of(extent := self.scalar(x), self.place_of) is not None:
+            return x
+        size = self.unknown(lambda: self.facts.value(extent), *self.facts.bounds(extent))
+        self.readings.update(dict.fromkeys(size.unknowns(), place))
+        return self.tracked(np.full(x.capacities, size, object), x.dtype)
 
     def _current(self, x: Tensor) -> Tensor:
         """The tensor, in the light of the lengths that have since been found equal."""
@@ -68,12 +85,15 @@ class Walker(Context):
         if results is None:
             wanted = any(output in self._wanted for output in node.outputs)
             results = track(self, node, operands, wanted)
-        if results is None:
+        staged = results is None
+        if staged:
             results = RULES[node.op](self, *operands, **node.attrs)
         listed = [results] if isinstance(results, Tensor) else results or []
+        if staged:
+            self.meter.charge(self.facts, node, operands, listed)
         if self._poison and node.op.startswith(_FRESH_PADDING):
             return [self._poisoned(x) for x in listed]
-        return [self._tame(x) for x in listed] if self.plan.differentiable else listed
+        return [self._tame(x) for x in listed] if self.differentiable else listed
 
     def _poisoned(self, x: Tensor) -> Tensor:
         return Tensor(x.dtype, x.dims, self.masked(x, poison_of(x.dtype))) if x.padded_axes else x
@@ -92,7 +112,7 @@ def _constant(data: ir.Array) -> Tensor:
 def _fold(node: Node, operands: list[Tensor]) -> Any:
     """Arithmetic on what is constant in this trace, such as the sizes that it is specialised on."""
     op = ir.OPS[node.op]
-    if op.evaluate is None or not op.pure or node.op in ("broadcast_to", "tile", "iota", "pad"):
+    if op.evaluate is None or not op.pure or op.grows:
         return None
     constants = [x.constant for x in operands if x.constant is not None]
     if len(constants) < len(operands) or any(x.size > FOLD_GROWTH for x in constants):

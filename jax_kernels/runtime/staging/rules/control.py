@@ -9,8 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jax_kernels.runtime.sizes.policy import Guess, site_room
 from jax_kernels.runtime.sizes.polynomials import Extent, Size
-from jax_kernels.runtime.staging.context import NeedsHost, Report, Site
+from jax_kernels.runtime.sizes.work import Site
+from jax_kernels.runtime.staging.context import NeedsHost
+from jax_kernels.runtime.staging.reports import Signal
 from jax_kernels.runtime.staging.tensor import Tensor, resized, rule
 from jax_kernels.runtime.staging.walker import Walker
 from sparsejit.converter import ir, limits
@@ -95,10 +98,13 @@ class _Loop:
         self.context, self.condition, self.body = context, condition, body
         self.initial, self.fixed = operands[: len(body.outputs)], operands[len(body.outputs) :]
         self.axes = [
-            [_Axis(*pair, context.site()) for pair in zip(x.dims, x.capacities, strict=True)]
+            [
+                _Axis(*pair, context.site("carried"))
+                for pair in zip(x.dims, x.capacities, strict=True)
+            ]
             for x in self.initial
         ]
-        self.reports: list[Report] = []
+        self.signals: list[Signal] = []
         self.settled = False
 
     def pack(self, tensors: Sequence[Tensor]) -> tuple[list[Any], list[Any]]:
@@ -107,7 +113,7 @@ class _Loop:
             data.append(resized(x.data, [axis.capacity for axis in axes]))
             for axis, dim in zip(axes, x.dims, strict=True):
                 if axis.guessed:
-                    self.context.guard_capacity(axis.site, dim, axis.capacity)
+                    self.context.guard_capacity(axis.site, dim, Guess(axis.capacity, False, True))
                 if axis.length is None:
                     lengths.append(self.context.facts.value(dim))
         return data, lengths
@@ -134,7 +140,10 @@ class _Loop:
     def turn(self, data: list[Any], lengths: list[Any], number: Any) -> tuple[Any, ...]:
         context, seed = self.context, self.context.seed
         with context.scope(
-            active=None, reports=[], seed=lambda: seed() * 6364136223846793005 + number + 1
+            active=None,
+            looping=True,
+            signals=[],
+            seed=lambda: seed() * 6364136223846793005 + number + 1,
         ):
             state = self.unpack(data, lengths)
             try:
@@ -145,10 +154,10 @@ class _Loop:
                 go_on = np.False_
             self.settled = self._widen(state)
             packed = self.pack(state)
-            self.reports = context.reports
-            for report in self.reports:
-                go_on &= report.words[0] == 0
-            return *packed, number + 1, go_on, [report.words for report in self.reports]
+            self.signals = context.signals
+            for signal in self.signals:
+                go_on &= signal.words[0] == 0
+            return *packed, number + 1, go_on, [signal.words for signal in self.signals]
 
     def _widen(self, state: Sequence[Tensor]) -> bool:
         """Make room for what the body gave. True if there was room already."""
@@ -160,7 +169,7 @@ class _Loop:
                 if axis.length is not None and not self.context.facts.same(axis.length, dim):
                     axis.length, axis.capacity = None, max(axis.capacity, capacity, 1)
                 elif axis.length is None and capacity > axis.capacity and not axis.guessed:
-                    guess = self.context.plan.capacity(axis.site, None, False)
+                    guess = site_room(self.context.plan, axis.site, None, False)
                     axis.capacity, axis.guessed = max(guess, capacity), True
             self.context.afford([axis.capacity for axis in axes], x.dtype)
         return before == self.axes
@@ -170,12 +179,12 @@ class _Loop:
 def loop(context: Walker, *operands: Tensor, condition: Graph, body: Graph) -> list[Tensor]:
     runner = _Loop(context, operands, condition, body)
     # After any failed report the state may be junk, and junk could loop for ever.
-    with context.scope():
+    with context.scope(looping=True):
         go_on = runner.goes_on(runner.initial)
-    for healthy in (context.active, *(report.words[0] == 0 for report in context.reports)):
+    for healthy in (context.active, *(signal.words[0] == 0 for signal in context.signals)):
         go_on = go_on if healthy is None else go_on & healthy
     while not runner.settled:
-        with context.scope(reports=[]):
+        with context.scope(signals=[]):
             start = (*runner.pack(runner.initial), np.int64(0))
         shapes = jax.eval_shape(lambda *state: runner.turn(*state), *start)
     silent = [jnp.zeros(words.shape, words.dtype) for words in shapes[-1]]
@@ -185,7 +194,7 @@ def loop(context: Walker, *operands: Tensor, condition: Graph, body: Graph) -> l
         lambda state: runner.turn(*state[:3]),
         (*start, go_on, silent),
     )
-    pairs = zip(runner.reports, words, strict=True)
-    context.reports += [dataclasses.replace(report, words=found) for report, found in pairs]
+    pairs = zip(runner.signals, words, strict=True)
+    context.signals += [Signal(signal.report, found) for signal, found in pairs]
     context.require_all(context.tensor(~unfinished, []), limits.endless_loop_message(limit))
     return runner.unpack(data, lengths)

@@ -14,7 +14,8 @@ from jax.experimental import checkify
 
 from jax_kernels.ops import calling
 from jax_kernels.runtime.custom_ops.definition import BoundName, CustomOp, Operand
-from jax_kernels.runtime.sizes.polynomials import Extent, Size, hint_of
+from jax_kernels.runtime.sizes.policy import Guess, site_room
+from jax_kernels.runtime.sizes.polynomials import Extent, Size
 from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.tensor import Tensor, resized, rule
 from sparsejit.converter import ir
@@ -47,8 +48,9 @@ def custom(
     all_sizes = [size for each in sizes.values() for size in each]
     _settle(context, all_sizes)
     given = {key: _operand(context, op.inputs[key], parts[key], sizes[key]) for key in parts}
-    site = context.site()
-    capacity = context.plan.capacity(site, None, True) if op.wants_capacity(dict(attrs)) else None
+    site = context.site("result")
+    wanted = op.wants_capacity(dict(attrs))
+    capacity = site_room(context.plan, site, None, True) if wanted else None
     error, returned = op(given, dict(attrs), capacity)
 
     # A size that is handed back as it came keeps its identity.
@@ -56,7 +58,8 @@ def custom(
     outputs = {key: _with_extents(context, x, known) for key, x in returned.items()}
     if capacity is not None:  # first, since kernels report an overflow as an error too
         counts: list[Extent] = [0, *(x.count for x in outputs.values() if x.count is not None)]
-        context.guard_capacity(site, functools.reduce(context.facts.maximum, counts), capacity)
+        longest = functools.reduce(context.facts.maximum, counts)
+        context.guard_capacity(site, longest, Guess(capacity, True, context.looping))
     _report(context, error)
     tensors = [x for key in op.outputs for x in _tensors(context, op, key, outputs[key])]
     for x, type in zip(tensors, results, strict=True):
@@ -98,15 +101,17 @@ def _settle(context: Context, sizes: Sequence[_Size]) -> None:
     for size in sizes:
         size.length = (context.facts.resolve if size.may_pad else context.exact)(size.length)
         if isinstance(size.length, Size):
-            room[_kin(size.length)] = max(room.get(_kin(size.length), 1), size.capacity)
+            kin = _kin(context, size.length)
+            room[kin] = max(room.get(kin, 1), size.capacity)
     for size in sizes:
-        size.capacity = room[_kin(size.length)] if isinstance(size.length, Size) else size.length
+        length = size.length
+        size.capacity = room[_kin(context, length)] if isinstance(length, Size) else length
 
 
-def _kin(length: Size) -> Extent:
+def _kin(context: Context, length: Size) -> Extent:
     """The same for lengths that are one, or are equal in the request being compiled for."""
-    hint = hint_of(length)
-    return length if hint is None else hint
+    foreseen = context.foreseen(length)
+    return length if foreseen is None else foreseen
 
 
 def _operand(

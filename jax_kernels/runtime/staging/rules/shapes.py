@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 
 from jax_kernels.runtime.sizes.polynomials import Extent, Size
-from jax_kernels.runtime.staging.context import MOST_ELEMENTS_TRACKED, Context
+from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.rules.broadcasting import broadcast_lengths, stretch, with_rank
 from jax_kernels.runtime.staging.tensor import (
     Tensor,
@@ -21,6 +21,7 @@ from jax_kernels.runtime.staging.tensor import (
 from jax_kernels.runtime.staging.walker import axis_in
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir.sizes import MOST_ELEMENTS
 
 _FAR = 1 << 60  # beyond any axis, yet safe to add and subtract
 
@@ -200,6 +201,6 @@ def iota(context: Context, count: Tensor) -> Tensor:
     # This may as well number the columns of a batch as its rows.
     capacities = (context.capacity(length, leading=None),)
     context.afford(capacities, ir.INT64)
-    if not isinstance(length, Size) and length <= MOST_ELEMENTS_TRACKED:
+    if not isinstance(length, Size) and length <= MOST_ELEMENTS:
         return context.tracked(np.arange(length), ir.INT64)
     return context.tensor(positions(capacities, 0), [length])

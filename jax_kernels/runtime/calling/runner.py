@@ -1,0 +1,64 @@
+"""Calling one program: into its buffers, through the device, and out again."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jax_kernels import native
+from jax_kernels.runtime.calling import packing
+from jax_kernels.runtime.calling.program import Program
+from jax_kernels.runtime.calling.retry import Outcome
+from jax_kernels.runtime.devices.placement import Weights
+from jax_kernels.runtime.options import Options
+from jax_kernels.runtime.routes import Route, note
+from jax_kernels.runtime.staging.settings import undebugged
+from jax_kernels.runtime.staging.tensor import poison_of
+from sparsejit.converter.ir import Array, Graph
+from sparsejit.converter.passes.rewriting import holds
+
+
+class Runner:
+    def __init__(self, program: Program, graph: Graph, weights: Weights, options: Options) -> None:
+        self.program, self._fetch = program, weights.fetch
+        self.arguments = [weights.on_device(value) for value in weights.arguments_for(graph)]
+        self._random = holds(graph, "random")
+        with native.using(options.kernels):
+            routines: Any = native.module("text") or packing
+        self._route = Route.PORTABLE_PACKER if routines is packing else Route.NATIVE_PACKER
+        kind, layout = program.plan.kind, program.inputs
+        shapes, places = dict(kind.shapes), iter(range(1, len(layout.places)))
+        inputs = [
+            (x.dtype, rank, 0 if i in shapes else next(places))
+            for i, (x, rank) in enumerate(zip(graph.inputs, kind.ranks, strict=True))
+        ]
+        paddings = [
+            np.array(poison_of(dtype) if options.poison else 0, dtype).tobytes()
+            for dtype, _ in layout.buffers
+        ]
+        self._pack = routines.Packer(
+            layout.buffers, layout.places, inputs, program.least, program.most, paddings
+        )
+        self.fits = self._pack.fits
+        flags, layout = [report.start for report in program.reports], program.outputs
+        self._unpack = routines.Unpacker(layout.buffers, layout.places, flags, program.lengths)
+
+    def __call__(self, inputs: Sequence[Array]) -> Outcome:
+        """For inputs that fit. The outputs are None if a report is set."""
+        note(self._route)
+        results = self._execute(self._pack(inputs, random.getrandbits(62) if self._random else 0))
+        # The status comes first in the first buffer.
+        return Outcome(self._unpack(results), self.program.reports, results[0])
+
+    def _execute(self, buffers: Sequence[Array]) -> list[Array]:
+        with jax.enable_x64(True):
+            try:
+                return self._fetch(self.program.executable(*buffers, *self.arguments))
+            except Exception as error:
+                if "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error):
+                    raise MemoryError(str(error).partition("\n")[0]) from None
+            # Switching the caller's debugging aids off would cost every call more than this does.
+            with undebugged():
+                return self._fetch(self.program.executable(*buffers, *self.arguments))

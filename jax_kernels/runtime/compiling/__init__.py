@@ -1,0 +1,1 @@
+"""Making programs: in this process, in the background, or from a file."""

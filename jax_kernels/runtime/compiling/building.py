@@ -1,0 +1,194 @@
+"""From a graph and a plan to a program."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+import jax_kernels.runtime.staging.rules  # noqa: F401  (fills RULES)
+from jax_kernels.padded import dispatch
+from jax_kernels.runtime.calling.packing import Layout
+from jax_kernels.runtime.calling.program import Program
+from jax_kernels.runtime.devices.placement import Weights
+from jax_kernels.runtime.devices.xla_options import compile_for
+from jax_kernels.runtime.options import Options
+from jax_kernels.runtime.sizes.formulas import Place
+from jax_kernels.runtime.sizes.plan import Plan
+from jax_kernels.runtime.sizes.polynomials import Extent, Size, Unknown
+from jax_kernels.runtime.sizes.work import Key, Work
+from jax_kernels.runtime.staging.context import NeedsExact, TooLarge
+from jax_kernels.runtime.staging.reports import Report
+from jax_kernels.runtime.staging.settings import staging_settings
+from jax_kernels.runtime.staging.tensor import Tensor
+from jax_kernels.runtime.staging.walker import Walker
+from sparsejit.converter import ir, limits
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir import Graph
+from sparsejit.converter.ir.interpreter import located
+from sparsejit.converter.passes.rewriting import holds
+
+
+def build(graph: Graph, plans: Sequence[Plan], weights: Weights, options: Options) -> Program:
+    """For the first of the plans that stays within the limits on memory.
+
+    Raises NeedsHost, or InputError if no request that fits the plan can succeed.
+    """
+    plan, *others = plans
+    needing_exact: set[int] = set()
+    while True:
+        try:
+            return _Function(graph, plan, weights, options).compile(frozenset(needing_exact))
+        except NeedsExact as needs:
+            needing_exact.add(needs.node)
+            plan = plan.with_exact(needs.places)
+        except TooLarge:
+            if not others:
+                raise
+            plan = others.pop(0).with_exact(plan.exact)
+
+
+def lowered_for(
+    platforms: Sequence[str], graph: Graph, plan: Plan, weights: Weights, options: Options
+) -> dict[str, str]:
+    """The program as StableHLO for each platform, which need not be present."""
+    function = _Function(graph, plan, weights, options)
+    types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in function.types]
+    with staging_settings(options.kernels):
+        jitted = jax.jit(lambda *arguments: function(*arguments)[0])
+        return {
+            platform: jax.export.export(jitted, platforms=[platform])(*types).mlir_module()
+            for platform in platforms
+        }
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Findings:
+    """What a trace gives beside its arrays."""
+
+    outputs: Layout
+    lengths: tuple[tuple[int, ...], ...]
+    reports: tuple[Report, ...]
+    work: Work
+
+
+class _Function:
+    """The graph on packed buffers and weights."""
+
+    def __init__(self, graph: Graph, plan: Plan, weights: Weights, options: Options) -> None:
+        self._graph, self._plan, self._weights, self._options = graph, plan, weights, options
+        self._bounds = plan.bounds()
+        self._shipped = [i for i in range(len(graph.inputs)) if i not in dict(plan.kind.shapes)]
+        capacities = self._per_input([most for _, most in self._bounds])
+        self._inputs = Layout.of(
+            [(ir.INT64, (len(self._bounds) + 1,))]
+            + [(graph.inputs[i].dtype, capacities[i]) for i in self._shipped]
+        )
+        self._stored = weights.arguments_for(graph)
+        buffers = [weights.request_type(dtype, size) for dtype, size in self._inputs.buffers]
+        self.types = [*buffers, *map(weights.argument_type, self._stored)]
+
+    def compile(self, needing_exact: frozenset[int]) -> Program:
+        platform = self._weights.device.platform
+        # A custom op may differentiate, or leave a trace in a cache that outlives this program.
+        plain = platform == "cpu" and not holds(self._graph, "custom")
+        with (
+            staging_settings(self._options.kernels),
+            self._weights.placing(),
+            dispatch.cpu_only(plain),
+        ):
+            found = []
+
+            def arrays(*arguments: Any) -> list[Any]:
+                results, findings = self(*arguments)
+                found.append(findings)
+                return results
+
+            executable = compile_for(platform, jax.jit(arrays).lower(*self.types))
+        [findings] = found
+        self._check_memory(executable, findings.outputs)
+        guesses = {report.site: report.guess for report in findings.reports if report.guess}
+        rooms: dict[Key, int] = {k: n for k, n in self._plan.capacities.items() if type(k) is int}
+        rooms.update((site, guess.capacity) for site, guess in guesses.items())
+        most = [most for _, most in self._bounds]
+        for guess in guesses.values():  # so that the packer turns away what would overflow
+            if isinstance(guess.formula, Place) and guess.formula.number < len(most):
+                most[guess.formula.number] = min(most[guess.formula.number], guess.capacity)
+        return Program(
+            executable,
+            dataclasses.replace(self._plan, capacities=rooms),
+            tuple(least for least, _ in self._bounds),
+            tuple(most),
+            self._inputs,
+            findings.outputs,
+            findings.lengths,
+            findings.reports,
+            findings.work,
+            needing_exact,
+        )
+
+    def _check_memory(self, executable: Any, outputs: Layout) -> None:
+        analysis = executable.memory_analysis()
+        needed = outputs.bytes + (analysis.temp_size_in_bytes if analysis else 0)
+        if needed > (limit := limits.max_program_bytes(self._inputs.bytes)):
+            raise TooLarge(
+                f"the request needs {needed:,} bytes of memory, over the limit of {limit:,} "
+                "(set SPARSEJIT_MAX_PROGRAM_BYTES to raise it)"
+            )
+
+    def __call__(self, *arguments: Any) -> tuple[list[Any], _Findings]:
+        buffers = len(self._inputs.buffers)
+        sizes, *data = self._inputs.split(arguments[:buffers])
+        stored = self._weights.tensors(self._stored, arguments[buffers:])
+        walker = Walker(self._graph, self._plan, stored, lambda: sizes[-1], self._options.poison)
+        inputs = self._input_tensors(walker, sizes, dict(zip(self._shipped, data, strict=True)))
+        try:
+            outputs = walker.run(self._graph, inputs)
+        except InputError as error:
+            # After a guess, only running the program tells whether the error is real.
+            guessed = any(signal.report.kind == "broadcast" for signal in walker.signals)
+            if isinstance(error, TooLarge) or not guessed:
+                raise located(error, walker.node) from None
+            walker.fail(error)
+            outputs = []
+        lengths = list(dict.fromkeys(d for x in outputs for d in x.dims if isinstance(d, Size)))
+        status, reports = walker.finish(lengths)
+        results = [status, *(x.data for x in outputs)]
+        layout = Layout.of([(np.dtype(x.dtype), x.shape) for x in results])
+        words = tuple(
+            tuple(lengths.index(d) if d in lengths else -1 for d in x.dims) for x in outputs
+        )
+        return layout.join(results), _Findings(layout, words, reports, walker.meter.total())
+
+    def _per_input(self, per_place: Sequence[Any]) -> list[Sequence[Any]]:
+        ends = itertools.accumulate(self._plan.kind.ranks, initial=0)
+        return [per_place[start:stop] for start, stop in itertools.pairwise(ends)]
+
+    def _input_tensors(self, walker: Walker, sizes: Any, data: Mapping[int, Any]) -> list[Tensor]:
+        @functools.cache
+        def extent(place: int) -> Extent:
+            least, most = self._bounds[place]
+            if least == most:
+                return most
+            read = functools.partial(lax.index_in_dim, sizes, place, keepdims=False)
+            size = Size.of(Unknown(least, most, read, place))
+            if place in self._plan.capacities:
+                walker.meter.follow(size, place, most)
+            return size
+
+        extents = [extent(twin) for twin in self._plan.kind.twins[: len(self._bounds)]]
+        elements = iter(extents[sum(self._plan.kind.ranks) :])
+        tensors = []
+        for i, dims in enumerate(self._per_input(extents)):
+            if i in data:
+                tensors.append(walker.tensor(self._weights.spread(data[i], dims), dims))
+                walker.meter.charge_input(walker.facts, tensors[-1])
+            else:
+                own = np.array(list(itertools.islice(elements, math.prod(dims))), object)
+                tensors.append(walker.tracked(own.reshape(dims), self._graph.inputs[i].dtype))
+        return tensors

@@ -1,0 +1,58 @@
+"""What a program tells the host, since it cannot raise.
+
+It returns a few integers for each `Report`. The first of them is not 0 if something is wrong, and
+the host acts on the earliest such report: what follows it may come from junk.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from jax_kernels.runtime.sizes.policy import Guess
+from jax_kernels.runtime.sizes.work import Site
+from sparsejit.converter.errors import InputError
+from sparsejit.converter.ir import Source
+from sparsejit.converter.ir.ops.control import format_check
+
+
+@dataclass(frozen=True)
+class Message:
+    """The words after the flag are its details, after a position if it is `positioned`."""
+
+    template: str
+    positioned: bool = False
+    floats: tuple[int, ...] = ()  # the details that are the bits of a float32
+
+    def __call__(self, words: Sequence[int]) -> str:
+        details: list[Any] = list(words[1 + self.positioned :])
+        for i in self.floats:
+            details[i] = np.int32(details[i]).view(np.float32)
+        return format_check(self.template, words[1] if self.positioned else 0, details)
+
+
+_OTHER_SIZE = Message("a size does not fit the room that it was given")
+
+
+@dataclass(frozen=True)
+class Report:
+    """An "error" is the caller's. The other two call for another program."""
+
+    kind: Literal["error", "overflow", "broadcast"]
+    source: Source
+    describe: Callable[[Sequence[int]], str] = _OTHER_SIZE
+    site: Site = (0, "", 0)
+    guess: Guess | None = None  # of an overflow, whose second word is the true length
+    start: int = 0  # where its words lie in the program's status
+    stop: int = 0
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self.source}: {message}" if self.source.name else message)
+
+
+class Signal(NamedTuple):
+    """A report while its program is traced."""
+
+    report: Report
+    words: Any  # int64[n]
