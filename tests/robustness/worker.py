@@ -32,7 +32,7 @@ def main(samples, first, stop):
     from sparsejit.converter.ir.interpreter import Interpreter
     from tests.robustness.targets import TARGETS, Bench
 
-    def in_numpy(graph, options):
+    def in_numpy(graph, *_):
         return Interpreter(graph, bind_host_op)
 
     bench, names = Bench(samples, samples / f"mutant-{first}"), list(TARGETS)
