@@ -114,7 +114,7 @@ def test_a_pickle_stands_alone_and_keeps_its_programs(stored, tmp_path):
     model = sparsejit.load(path, device=jax.devices("cpu")[0], compile="background")
     assert_right(model)
     path.unlink()
-    for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+    for twin in (first := pickle.loads(pickle.dumps(model)), copy.deepcopy(first)):
         assert_right(twin)
         assert twin.compilations == 0 and twin._session.options == model._session.options
 

@@ -32,7 +32,7 @@ def folder(tmp_path_factory):
         "README.md",
         *(
             f"docs/{name}.md"
-            for name in ("getting-started", "python-api", "devices", "adding-an-op")
+            for name in ("getting-started", "python-api", "compiling", "devices", "adding-an-op")
         ),
     ],
 )
