@@ -201,8 +201,15 @@ def _(base: Array, indices: Array, updates: Array, *, reduction: str, out_of_ran
     if reduction == "replace":
         result[rows] = updates
     else:
-        _COMBINERS[reduction].at(result, rows, updates)
+        combine_rows(_COMBINERS[reduction], result, rows, updates)
     return result.reshape(base.shape)
+
+
+def combine_rows(combine: np.ufunc, base: Array, rows: Array, updates: Array) -> None:
+    """`combine.at` on a contiguous `base`, by element, which NumPy does several times as fast."""
+    width = math.prod(base.shape[1:])
+    cells = rows[:, None] * width + np.arange(width) if len(rows) else rows
+    combine.at(base.reshape(-1), cells.reshape(-1), updates.reshape(-1))
 
 
 def flat_positions(indices: Array, dims: tuple[int, ...] | list[int]) -> Array:

@@ -10,7 +10,7 @@ from sparsejit.converter.errors import InputError, ModelError
 from sparsejit.converter.ir.graph import MAX_RANK, Value
 from sparsejit.converter.ir.op import LAST, core_op
 from sparsejit.converter.ir.ops.elementwise import shared_dtype
-from sparsejit.converter.ir.ops.indexing import flat_positions, resolve_indices
+from sparsejit.converter.ir.ops.indexing import combine_rows, flat_positions, resolve_indices
 from sparsejit.converter.ir.ops.reductions import accumulator
 from sparsejit.converter.ir.ops.shapes import as_scalar, as_sizes, size_of, sizes_of
 from sparsejit.converter.ir.sizes import NewSize, Symbols, Tracker
@@ -233,10 +233,11 @@ def _(
     ids, rows = (resolve_indices(x, n, "error")[0] for x, n in ((ids, len(table)), (rows, count)))
     weights = weights.reshape(len(ids), *[1] * (table.ndim - 1))
     sums = np.zeros((count, *table.shape[1:]), dtype)
-    np.add.at(sums, rows, table[ids].astype(dtype) * weights)
+    found = table.take(ids, 0).astype(dtype, copy=False)
+    combine_rows(np.add, sums, rows, found * weights if weighted else found)
     if combiner != "sum":
         divisors = np.zeros((count, *weights.shape[1:]), dtype)
-        np.add.at(divisors, rows, weights if combiner == "mean" else weights * weights)
+        combine_rows(np.add, divisors, rows, weights if combiner == "mean" else weights * weights)
         divisors = divisors if combiner == "mean" else np.sqrt(divisors)
         sums = np.divide(sums, divisors, out=np.zeros_like(sums), where=divisors != 0)
     return sums.astype(table.dtype)
