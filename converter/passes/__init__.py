@@ -11,6 +11,7 @@ from sparsejit.converter.passes.prune import prune
 __all__ = [
     "deduplicate",
     "fold",
+    "fold_weights",
     "freeze",
     "fuse",
     "inline",
@@ -25,3 +26,9 @@ def optimize(graph: Graph) -> Graph:
     merged = merge_partitions(graph)
     fused = fuse(graph if merged is graph else fold(merged))
     return prune(graph if fused is graph else deduplicate(fold(prune(fused))))
+
+
+def fold_weights(graph: Graph) -> Graph:
+    """An optimised graph, with what depends on its weights alone computed once."""
+    foldable = any(all(x.data is not None for x in node.inputs) for node in graph.walk())
+    return optimize(freeze(graph)) if foldable else freeze(graph)

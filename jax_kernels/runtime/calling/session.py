@@ -19,7 +19,6 @@ from sparsejit.converter import ir, limits, passes
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Array, Module, Spec
 from sparsejit.converter.lowering import FrontEnd, Level, NeedsInputs
-from sparsejit.converter.stored import StoredModule
 
 
 class Session:
@@ -41,9 +40,7 @@ class Session:
         except NeedsInputs as needs:
             self._depends_on, self._why_deferred = needs.levels, str(needs)
         else:
-            # The pipeline comes from the graph that would be saved, so stored programs fit a file.
-            tidy = passes.prune if isinstance(front_end, StoredModule) else passes.optimize
-            self._module = dataclasses.replace(module, graph=tidy(module.graph))
+            self._module = _optimized(module)
             self._outputs = module.outputs
             self._pipelines[()] = self._prepare(self._module)
 
@@ -86,7 +83,7 @@ class Session:
             pipeline.warm_up(own, max_batch)
 
     def _prepare(self, module: Module) -> Pipeline:
-        graph = passes.optimize(passes.freeze(module.graph))
+        graph = passes.fold_weights(module.graph)
         return Pipeline(graph, self.options, dense_shapes(module.inputs), self.compiler)
 
     def pipeline_for(self, arrays: list[Array]) -> Pipeline:
@@ -103,7 +100,7 @@ class Session:
                     self._pipelines.move_to_end(key)
                     return self._pipelines[key]
                 try:
-                    self._pipelines[key] = self._prepare(self.front_end.lower(known))
+                    self._pipelines[key] = self._prepare(_optimized(self.front_end.lower(known)))
                 except NeedsInputs as needs:
                     self._depends_on = {**self._depends_on, **needs.levels}
                 if len(self._pipelines) > max(limits.max_programs(), 1):
@@ -135,3 +132,9 @@ class Session:
         """Before any call. If they are passed over, a note says `where` they come from."""
         programs = self._module.programs if self._module else None
         stored.restore(self._pipelines.get(()), programs, where)
+
+
+def _optimized(module: Module) -> Module:
+    """A graph that was saved with programs stays as it is, or they would no longer fit it."""
+    tidy = passes.optimize if module.programs is None else passes.prune
+    return dataclasses.replace(module, graph=tidy(module.graph))
