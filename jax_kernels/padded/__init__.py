@@ -11,6 +11,7 @@ Positions, counts and statuses come back as int64, or as int32 in a 32-bit progr
 from jax_kernels.padded.bag import embedding_bag, sparse_dense_matmul
 from jax_kernels.padded.fill import fill_empty_rows
 from jax_kernels.padded.indexing import gather_nd, scatter_nd, to_dense
+from jax_kernels.padded.ranking import top_k
 from jax_kernels.padded.reorder import sparse_reorder
 from jax_kernels.padded.reshape import sparse_reshape
 from jax_kernels.padded.select import true_positions, unique
@@ -26,6 +27,7 @@ __all__ = [
     "sparse_reorder",
     "sparse_reshape",
     "to_dense",
+    "top_k",
     "true_positions",
     "unique",
 ]

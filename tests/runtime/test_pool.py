@@ -251,6 +251,13 @@ def test_a_vast_size_in_a_branch_refuses_only_the_request_that_takes_it():
     assert run([ints(1), ints(3)])[0].tolist() == [0, 1, 2]
 
 
+def test_a_k_from_the_request_gets_little_room_and_a_bad_one_few_programs():
+    graph = build(lambda x, k: list(ir.top_k(x, k)), f32(None, 5000), i64())
+    run, cases = Pipeline(graph), [[floats(2, 5000), ints(k)] for k in (10, 10**9, 10**8, -1, 7)]
+    assert_same_runs(run, Interpreter(graph), cases)
+    assert run.compilations <= 3 and max(last_used(run).plan.capacities.values()) <= 128
+
+
 def test_exact_programs_pad_nothing():
     run = Pipeline(HISTORY, Options(exact=True))
     assert_same_runs(run, Interpreter(HISTORY), [[ints([3, 21, 7])]])

@@ -153,6 +153,7 @@ void scatter_nd(const Call&);
 void sparse_reorder(const Call&);
 void sparse_reshape(const Call&);
 void to_dense(const Call&);
+void top_k(const Call&);
 void true_positions(const Call&);
 void unique(const Call&);
 

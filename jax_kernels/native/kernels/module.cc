@@ -98,6 +98,7 @@ nanobind::dict handlers() {
   all["sparse_reorder"] = capsule<sparse_reorder>();
   all["sparse_reshape"] = capsule<sparse_reshape>();
   all["to_dense"] = capsule<to_dense>();
+  all["top_k"] = capsule<top_k>();
   all["true_positions"] = capsule<true_positions>();
   all["unique"] = capsule<unique>();
   return all;

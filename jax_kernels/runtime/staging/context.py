@@ -207,7 +207,8 @@ class Context:
         if not certain and length is not None and length > _LARGEST_BOUND:
             length = None  # this place may never be reached
         capacity = min(bound, site_room(self.plan, site, length, grows))
-        formula = formula_of(extent, self.place_of) if certain else None
+        # At its bound there is room for every valid request, whatever an invalid one claims.
+        formula = formula_of(extent, self.place_of) if certain and capacity < bound else None
         self.guard_capacity(site, extent, Guess(capacity, grows, self.looping, formula))
         self._guessed |= extent.unknowns()
         if not self.looping:

@@ -1,6 +1,7 @@
 """Ops that look along an axis, and so must not see its padding."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -8,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jax_kernels import padded
+from jax_kernels.runtime.sizes.polynomials import Size, total
 from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.rules.broadcasting import entries
 from jax_kernels.runtime.staging.rules.fusion_guards import extreme_of_groups
-from jax_kernels.runtime.staging.tensor import Tensor, positions, replaced, resized_axis, rule
+from jax_kernels.runtime.staging.tensor import Tensor, replaced, rule
 from jax_kernels.runtime.staging.walker import axis_in
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
@@ -80,24 +83,22 @@ def top_k(context: Context, x: Tensor, k: Tensor, *, largest: bool) -> tuple[Ten
     axis, count, facts = axis_in(x, -1), context.scalar(k), context.facts
     inside = (1 - facts.less(count, 0)) * (1 - facts.less(x.dims[axis], count))
     context.require(inside, "k is {0}, but the last axis has {1} elements", count, x.dims[axis])
-    capacity = max(0, min(facts.bounds(count)[1], x.capacities[axis]))
-    order = _order(context, x, axis, capacity, largest)
+    if isinstance(count, Size):
+        facts.assume(count, 0, x.capacities[axis])
+    room = context.capacity(count, leading=False) if isinstance(count, Size) else count
+    capacity = max(0, min(room, x.capacities[axis]))
+    order = padded.top_k(
+        lax.reshape(x.data, (math.prod(x.capacities[:axis]), x.capacities[axis])),
+        capacity,
+        context.count(count),
+        rows=context.count(total((*x.dims[:axis][:1], *x.capacities[1:axis]))),
+        columns=context.count(x.dims[axis]),
+        largest=largest,
+    )
+    order = lax.reshape(order, replaced(x.capacities, axis, capacity))
     values = jnp.take_along_axis(x.data, order, axis, mode="clip")
     dims = replaced(x.dims, axis, count)
     return context.tensor(values, dims), context.tensor(order, dims)
-
-
-def _order(context: Context, x: Tensor, axis: int, capacity: int, largest: bool) -> Any:
-    """The first `capacity` positions of a stable sort, with the padding last."""
-    if ir.is_float(x.dtype):
-        keys = lax.stop_gradient(widened(context.masked(x, -np.inf if largest else np.nan, [axis])))
-        keys = jnp.where(jnp.isnan(keys), np.nan, jnp.where(keys == 0, 0, keys))
-    else:
-        keys = context.masked(x, ir.identity_of("max" if largest else "min", x.dtype), [axis])
-    if largest and 0 not in keys.shape and capacity:
-        return lax.top_k(keys, capacity)[1].astype(np.int64)
-    order = lax.sort((keys, positions(keys.shape, axis)), axis, is_stable=True, num_keys=1)[1]
-    return resized_axis(order, axis, capacity)
 
 
 @rule("search_sorted")

@@ -1,0 +1,146 @@
+#include <array>
+#include <bit>
+#include <limits>
+#include <numeric>
+
+#include "machine.h"
+
+namespace sparsejit {
+namespace {
+
+template <class T>
+using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, uint64_t>;
+
+// Bits that rise with the value. Both zeros are one value, and so are all NaNs: the largest.
+template <class T>
+Bits<T> rising_key(T value) {
+  using Key = Bits<T>;
+  constexpr Key kSign = Key{1} << (8 * sizeof(T) - 1);
+  const Key bits = std::bit_cast<Key>(value);
+  if constexpr (std::is_integral_v<T>) {
+    return bits ^ kSign;
+  } else {
+    constexpr Key kInfinity = std::bit_cast<Key>(std::numeric_limits<T>::infinity());
+    const Key magnitude = bits & ~kSign;
+    return magnitude > kInfinity ? ~Key{0} : bits & kSign ? kSign - magnitude : kSign + magnitude;
+  }
+}
+
+template <class Key>
+struct Item {
+  Key key;
+  std::uint32_t position;
+
+  bool operator<(const Item& other) const {
+    if constexpr (sizeof(Key) == 4) {
+      return (uint64_t{key} << 32 | position) < (uint64_t{other.key} << 32 | other.position);
+    } else {
+      return key != other.key ? key < other.key : position < other.position;
+    }
+  }
+};
+
+constexpr int64_t kStride = 64;       // Elements that are ruled out at once.
+constexpr int64_t kShortestRadix = 96;  // Fewer than this are sorted by comparison.
+
+bool is_few(int64_t k, int64_t length) { return 8 * k + kStride < length; }
+
+// How many items of working memory a row needs.
+int64_t room_for(int64_t k, int64_t length) {
+  return is_few(k, length) ? 2 * k + kStride : 2 * length;
+}
+
+// Leaves the k lowest items first, in order. One pass, which most elements fail in bulk.
+template <class Key, class KeyAt>
+void select_few(const KeyAt& key_at, int64_t length, int64_t k, Item<Key>* items) {
+  int64_t held = 0;
+  Key bar = 0;
+  for (; held < k; ++held) {
+    items[held] = {key_at(held), std::uint32_t(held)};
+    bar = std::max(bar, items[held].key);
+  }
+  for (int64_t start = k; start < length; start += kStride) {
+    const int64_t stop = std::min(start + kStride, length);
+    Key lowest = ~Key{0};
+    for (int64_t i = start; i < stop; ++i) lowest = std::min(lowest, key_at(i));
+    if (lowest >= bar) continue;  // An equal key loses, since it comes later.
+    for (int64_t i = start; i < stop; ++i) {
+      items[held] = {key_at(i), std::uint32_t(i)};
+      held += items[held].key < bar;
+    }
+    if (held > 2 * k) {
+      std::nth_element(items, items + k - 1, items + held);
+      held = k;
+      bar = items[k - 1].key;
+    }
+  }
+  std::sort(items, items + held);
+}
+
+// Gives the items in order, in one half of `items` or the other.
+template <class Key, class KeyAt>
+Item<Key>* sort_all(const KeyAt& key_at, int64_t length, Item<Key>* items) {
+  Key differing = 0;
+  for (int64_t i = 0; i < length; ++i) {
+    items[i] = {key_at(i), std::uint32_t(i)};
+    differing |= items[i].key ^ items[0].key;
+  }
+  if (length < kShortestRadix) {
+    std::sort(items, items + length);
+    return items;
+  }
+  Item<Key>* spare = items + length;
+  for (size_t shift = 0; shift < 8 * sizeof(Key); shift += 8) {
+    const auto digit = [shift](Key key) { return std::uint8_t(key >> shift); };
+    if (!digit(differing)) continue;
+    std::array<std::uint32_t, 256> starts{};
+    for (int64_t i = 0; i < length; ++i) ++starts[digit(items[i].key)];
+    std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), std::uint32_t{0});
+    for (int64_t i = 0; i < length; ++i) spare[starts[digit(items[i].key)]++] = items[i];
+    std::swap(items, spare);
+  }
+  return items;
+}
+
+}  // namespace
+
+// (x, rows, length, k) -> positions. The mode is whether the largest come first.
+void top_k(const Call& call) {
+  const Array x = call.operand(0), out = call.result(0);
+  const int64_t all_rows = x.dim(0), width = x.dim(1), room = out.dim(1);
+  require(width <= std::numeric_limits<std::uint32_t>::max());
+  const int64_t rows = read_length(call.operand(1), all_rows);
+  const int64_t length = read_length(call.operand(2), width);
+  const int64_t k = read_length(call.operand(3), std::min(room, length));
+  with_number_type(x, [&]<class T>(T) {
+    with_index_type(out, [&]<class I>(I) {
+      using Key = Bits<T>;
+      const T* values = x.as<T>(all_rows * width);
+      I* positions = out.as<I>(out.size());
+      require(out.rank() == 2 && out.dim(0) == all_rows);
+      std::fill_n(positions, out.size(), 0);
+      if (!rows || !k) return;
+      const Key flip = call.mode ? ~Key{0} : 0;
+      const int64_t tasks = std::min(rows, count_tasks(call, rows * length * sizeof(T)));
+      const Scratch<Item<Key>> scratch(tasks * room_for(k, length));
+      parallel_tasks(call, tasks, [&](int64_t task) {
+        vectorized([&] {
+          for (int64_t row = share(rows, tasks, task); row < share(rows, tasks, task + 1); ++row) {
+            const auto key_at = [own = values + row * width, flip](int64_t i) {
+              return rising_key(own[i]) ^ flip;
+            };
+            Item<Key>* items = scratch.get() + task * room_for(k, length);
+            if (is_few(k, length)) {
+              select_few(key_at, length, k, items);
+            } else {
+              items = sort_all(key_at, length, items);
+            }
+            for (int64_t i = 0; i < k; ++i) positions[row * room + i] = I(items[i].position);
+          }
+        });
+      });
+    });
+  });
+}
+
+}  // namespace sparsejit
