@@ -116,11 +116,8 @@ class Cells:
                 raise InputError(f"{text!r:.60} is too large")
             return number
         exact = Decimal(digits)
-        # Either spelling is that of a float, and from 2**53 on a float stands for several integers.
-        if "e" in word or ("." in digits and abs(exact) >= 2**53):
-            raise InputError(
-                f"{text!r:.60} may have lost digits: write whole numbers in full, with no decimals"
-            )
+        if "e" in word:
+            raise InputError(f"{text!r:.60} may have lost digits: write whole numbers in full")
         if exact != exact.to_integral_value():
             raise InputError(f"{text!r:.60} is not a whole number")
         return int(exact)

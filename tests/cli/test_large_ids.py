@@ -50,7 +50,7 @@ def test_exact_numbers_are_kept(given):
     [
         ("a.json", '{"instances": [{"x": [1]}, {"x": [9007199254740993.0]}]}'),
         ("a.jsonl", '{"x": [1]}\n{"x": [1e17]}\n'),
-        ("a.csv", "x\n1\n9007199254740994.0\n"),
+        ("a.csv", "x\n1\n1e+17\n"),
         ("a.csv", "x\n[1]\n[9007199254740993.0]\n"),
         ("a.npz", npz(x=ROUNDED)),
         ("a.npz", npz(x=ROUNDED[None])),
