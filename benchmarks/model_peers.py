@@ -51,11 +51,8 @@ def _tensorflow_names(model: sparsejit.Model) -> dict[str, str]:
 
 
 def _tensorflow_session(subject: Subject, model: sparsejit.Model) -> Peer | None:
-    """The C++ call beneath a server. With feeds, `make_callable` would go through Python."""
     if optional("tensorflow") is None:
         return None
-    from tensorflow.core.protobuf.config_pb2 import CallableOptions
-
     from sparsejit.conformance.oracles import tf_runner
 
     signature = model._session.front_end.signature_name
@@ -67,11 +64,7 @@ def _tensorflow_session(subject: Subject, model: sparsejit.Model) -> Peer | None
 
     @functools.cache
     def callable_for(feeds: tuple[str, ...]) -> Callable[..., Any]:
-        options = CallableOptions(
-            feed=[tf_runner._find(names[name], loaded._inputs) for name in feeds],
-            fetch=[tf_runner._find(name, loaded._outputs) for name in fetches],
-        )
-        return loaded._session._make_callable_from_options(options)
+        return loaded.callable([names[name] for name in feeds], fetches)
 
     return Peer(
         "TensorFlow session",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from google.protobuf import text_format
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph_def
 from tensorflow.python.saved_model.loader_impl import get_asset_tensors, parse_saved_model
 
@@ -42,10 +43,12 @@ class _Model:
         return self._run(feeds, wanted)
 
     def callable(self, feeds: Sequence[str], fetches: Sequence[str]) -> Callable[..., Any]:
-        """The session's own quick way to run these, for timing."""
-        wanted = [_find(name, self._outputs) for name in fetches]
-        fed = [_find(name, self._inputs) for name in feeds]
-        return self._session.make_callable(wanted, fed)
+        """The C++ call beneath a server, for timing. `make_callable` would go through Python."""
+        options = CallableOptions(
+            feed=[_find(name, self._inputs) for name in feeds],
+            fetch=[_find(name, self._outputs) for name in fetches],
+        )
+        return self._session._make_callable_from_options(options)
 
     def trace(self, feeds: Mapping[str, Array], nodes: Sequence[str]) -> dict[str, Array]:
         graph = self._session.graph
