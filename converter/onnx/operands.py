@@ -1,7 +1,5 @@
 """Small readings of operands and attributes that many ONNX lowerings share."""
 
-import bisect
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -76,25 +74,3 @@ def pad_or_crop(x: Value, widths: Mapping[int, tuple[Any, Any]], fill: Any) -> V
             ir.check(before <= stop, message=f"the padding takes more than axis {axis} holds")
             x = ir.slice_axis(x, before, stop, axis=axis)
     return x
-
-
-def size_origin(sizes: Value, index: int) -> tuple[Value, int] | None:
-    """The tensor and the axis whose size this element of a vector plainly is, if any."""
-    while (node := sizes.producer) is not None and node.inputs:
-        sizes = node.inputs[0]
-        if node.op == "shape":
-            return sizes, index
-        if any(x.shape is None or len(x.shape) > 1 or None in x.shape for x in node.inputs):
-            return None
-        lengths = [ir.product(x.dims) or 0 for x in node.inputs]
-        picked = node.inputs[1].constant if len(node.inputs) > 1 else None
-        if node.op == "concat":
-            piece = bisect.bisect_right(list(itertools.accumulate(lengths)), index)
-            sizes, index = node.inputs[piece], index - sum(lengths[:piece])
-        elif node.op == "slice" and picked is not None and node.attrs["step"] == 1:
-            index = range(lengths[0])[picked.item() :][index]
-        elif node.op == "gather" and picked is not None and lengths[0]:
-            index = int(picked.flat[index]) % lengths[0]
-        elif node.op not in ("reshape", "expand_dims", "squeeze"):
-            return None
-    return None

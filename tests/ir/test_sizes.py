@@ -7,7 +7,7 @@ import numpy as np
 from sparsejit.converter import ir, passes
 from sparsejit.converter.ir.interpreter import Interpreter
 from sparsejit.converter.ir.ops.records import Feature
-from sparsejit.converter.ir.sizes import Symbol, Symbols, size_values
+from sparsejit.converter.ir.sizes import Symbol, Symbols, size_origin, size_values
 from tests.runtime.graphs import assert_jit_agrees, build, f32, floats, i64
 
 STRINGS = ir.TensorType(ir.STRING, (None,))
@@ -26,6 +26,17 @@ def test_known_elements_survive_moves_and_arithmetic():
 
     known = [y.known_elements() for y in build(model, f32(None, 6)).outputs]
     assert known == [(12, None), (None, -(2**31)), (None, 6, 0)]
+
+
+def test_a_size_is_followed_to_its_axis_however_far_and_only_while_it_is_unchanged():
+    with ir.Builder().active() as builder:
+        x, given = builder.input(f32(None, None)), builder.input(i64())
+        dims = ir.shape(x)
+        sizes = ir.vector(dims[1], dims[0] * 1, dims[0] - 1, given, 4)
+        for _ in range(600):  # deeper than Python recurses
+            sizes = sizes[::-1]
+    found = [size_origin(sizes, index) for index in range(6)]
+    assert found == [(x, 1), (x, 0), None, None, None, None]
 
 
 def test_a_division_that_may_raise_is_not_followed():

@@ -12,7 +12,7 @@ element, by the rules that each core op declares. Trackers differ in what an ele
 
 from sparsejit.converter.ir.sizes.arithmetic import Arithmetic, Element
 from sparsejit.converter.ir.sizes.sources import SIZE_DTYPES, size_values
-from sparsejit.converter.ir.sizes.symbols import NewSize, Symbol, Symbols, Token
+from sparsejit.converter.ir.sizes.symbols import NewSize, Symbol, Symbols, Token, size_origin
 from sparsejit.converter.ir.sizes.tracking import MOST_ELEMENTS, Numbers, Tracker
 
 __all__ = [
@@ -26,5 +26,6 @@ __all__ = [
     "Symbols",
     "Token",
     "Tracker",
+    "size_origin",
     "size_values",
 ]

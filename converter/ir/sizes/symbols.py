@@ -70,8 +70,7 @@ class Symbols(Tracker):
         if x in self._elements or not _is_followed(x):
             return self._elements.get(x)
         if (node := x.producer) is None:
-            known = None if x.constant is None else x.constant.astype(object)
-            self._elements[x] = _named_elements(x, None) if known is None else known
+            self._elements[x] = _own_elements(x)
             return self._elements[x]
         types = [result.type for result in node.outputs]
         found = self.results(OPS[node.op], node.inputs, node.attrs, types)
@@ -88,6 +87,35 @@ class Symbols(Tracker):
 
     def at_least(self, a: Element, bound: int) -> bool:
         return a.is_length and bound <= 0 if isinstance(a, Symbol) else super().at_least(a, bound)
+
+
+class _OneStep(Symbols):
+    """Looks no further back than the operands of the node that it is asked about."""
+
+    def _derived_dims(self, node: Node) -> None:
+        return None
+
+    def elements(self, x: Value) -> Array | None:
+        return _own_elements(x) if _is_followed(x) else None
+
+
+def size_origin(sizes: Value, index: int) -> tuple[Value, int] | None:
+    """The tensor and the axis whose unknown length this element of a vector is, if any.
+
+    It follows that element alone, so a lowering can ask it of a graph that is still being built.
+    """
+    step = _OneStep()
+    token: Element = Symbol(sizes, index, False)
+    while isinstance(token, Symbol) and not token.is_length:
+        x, node = token.value, token.value.producer
+        if node is None or not _is_followed(x):
+            return None
+        types = [result.type for result in node.outputs]
+        found = step.results(OPS[node.op], node.inputs, node.attrs, types)[x.index]
+        if found is None or token.position >= found.size:
+            return None
+        token = found.flat[token.position]
+    return (token.value, token.position) if isinstance(token, Symbol) else None
 
 
 def _is_followed(x: Value) -> bool:
@@ -110,6 +138,10 @@ def _named_dims(
             token = new.setdefault(token, own)
         named.append(own if token is None or static is not None else token)
     return tuple(named)
+
+
+def _own_elements(x: Value) -> Array:
+    return _named_elements(x, None) if x.constant is None else x.constant.astype(object)
 
 
 def _named_elements(x: Value, found: Array | None) -> Array:

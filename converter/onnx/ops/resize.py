@@ -8,13 +8,13 @@ from typing import Any
 from sparsejit.converter import ir
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Value
+from sparsejit.converter.ir.sizes import size_origin
 from sparsejit.converter.lowering import Unsupported
 from sparsejit.converter.onnx.operands import (
     along,
     choose,
     known,
     require_choice,
-    size_origin,
     wide,
 )
 from sparsejit.converter.onnx.registry import lowers

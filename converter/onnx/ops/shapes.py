@@ -6,7 +6,8 @@ from sparsejit.converter import ir
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Value
 from sparsejit.converter.ir.graph import MAX_RANK
-from sparsejit.converter.onnx.operands import integers, require_choice, size_origin, to_matrix
+from sparsejit.converter.ir.sizes import size_origin
+from sparsejit.converter.onnx.operands import integers, require_choice, to_matrix
 from sparsejit.converter.onnx.registry import lowers
 
 
