@@ -19,7 +19,7 @@ from sparsejit.converter.lowering import Lowering, Refused, Unsupported, attempt
 from sparsejit.converter.passes import prune
 from sparsejit.converter.tf.dataflow import Dataflow, Guard
 from sparsejit.converter.tf.files import FunctionRef, TfGraph, TfModel, TfNode
-from sparsejit.converter.tf.handles import Resource, dereference
+from sparsejit.converter.tf.handles import NOT_A_TENSOR, Resource, as_tensor, dereference
 from sparsejit.converter.tf.registry import REFUSALS, STRUCTURAL, is_implied
 
 Ref = tuple[str, int]
@@ -76,9 +76,7 @@ class Site:
 
     def evaluate(self, operand: Any) -> Array:
         """The contents of a tensor that an initialiser computes."""
-        value = dereference(operand)
-        if isinstance(value, Refused):
-            raise Unsupported(f"it depends on {value.error({})}")
+        value = as_tensor(operand)
         if value.data is not None:
             return value.static()
         if self.frame.builder.depth:
@@ -87,6 +85,11 @@ class Site:
         if not all(ir.OPS[node.op].pure for node in graph.walk()):
             raise Unsupported("it initialises a resource at random")
         return Interpreter(graph, self.state.bind)([])[0]
+
+    def evaluate_strings(self, operand: Any) -> Array:
+        if (dtype := as_tensor(operand).dtype) != ir.STRING:
+            raise Unsupported(f"malformed node: it has a tensor of {dtype} in place of names")
+        return self.evaluate(operand)
 
 
 @dataclass(frozen=True)
@@ -221,7 +224,9 @@ class Frame:
     def decided(self, node: TfNode, operand: Any) -> Any:
         """`read`, for what picks a branch. An initialiser must run only the one that is taken."""
         value = self.read(node, operand)
-        if not self.state.loading or self.builder.depth or not isinstance(value, Value):
+        if not isinstance(value, Value | Refused):
+            return Refused(self.source(node), NOT_A_TENSOR)
+        if not self.state.loading or self.builder.depth or isinstance(value, Refused):
             return value
         found = self.attempt(node, lambda: [ir.constant(Site(self, node).evaluate(value))])
         # Where that fails both branches are lowered, and what either would set is refused.
@@ -269,7 +274,8 @@ class Frame:
 
         Gives its results, and whether any of its side effects was refused.
         """
-        callee = self.callee(node, function.name, [lambda x=x: _ready(x) for x in operands])
+        arguments = [lambda x=x: _ready(x) for x in operands]
+        callee = self.callee(node, function_name(function), arguments)
         callee.builder = ir.current()
         refused = run(callee.effects(callee.graph.control_results))
         results = [self.read(node, x) for x in run(callee.tensors(callee.graph.results))]
@@ -289,6 +295,12 @@ class Frame:
                         where = Source(f"{self.prefix}{node.name}/{inner.name}", inner.op)
                         found.append(Refused(where, REFUSALS.get(inner.op, "")))
         return found
+
+
+def function_name(attr: Any) -> str:
+    if not isinstance(attr, FunctionRef):
+        raise Unsupported(f"malformed node: it has {attr!s:.60} in place of a function")
+    return attr.name
 
 
 def _ready(result: Any) -> Task:

@@ -9,6 +9,8 @@ from typing import Any
 from sparsejit.converter.ir import Value
 from sparsejit.converter.lowering import Refused, Unsupported
 
+NOT_A_TENSOR = "malformed node: it has a resource or a variant in place of a tensor"
+
 
 class Handle:
     """A resource or a variant. One that holds tensors lists them, to pass through control flow."""
@@ -54,6 +56,16 @@ def dereference(operand: Any) -> Any:
     if isinstance(operand, Variable) and operand.is_ref:
         return operand.get()
     return operand.read() if isinstance(operand, Stored) else operand
+
+
+def as_tensor(operand: Any) -> Value:
+    """`dereference`, for an operand that has to stand for a tensor."""
+    value = dereference(operand)
+    if isinstance(value, Refused):
+        raise Unsupported(f"it depends on {value.error({})}")
+    if not isinstance(value, Value):
+        raise Unsupported(NOT_A_TENSOR)
+    return value
 
 
 def interchangeable(a: Any, b: Any) -> bool:

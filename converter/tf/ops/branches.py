@@ -5,9 +5,9 @@ from typing import Any
 
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Value
-from sparsejit.converter.lowering import Refused
+from sparsejit.converter.lowering import Refused, Unsupported
 from sparsejit.converter.tf.files import TfNode
-from sparsejit.converter.tf.frames import Frame, Task
+from sparsejit.converter.tf.frames import Frame, Task, function_name
 from sparsejit.converter.tf.handles import Handle, flatten, interchangeable, is_same, unflatten
 from sparsejit.converter.tf.registry import lowers, structural
 
@@ -17,7 +17,7 @@ Arm = Callable[[], list[Any]]
 @structural("PartitionedCall", "StatefulPartitionedCall", "BatchFunction")
 def call(frame: Frame, node: TfNode) -> Task:
     """BatchFunction gathers requests from many callers. Each gets the answer to its own."""
-    function = frame.attempt(node, lambda: [node.attrs["f"].name])
+    function = frame.attempt(node, lambda: [function_name(node.attrs["f"])])
     return function if isinstance(function, Refused) else (yield frame.call(node, function[0]))
 
 
@@ -106,6 +106,8 @@ def if_(frame: Frame, node: TfNode) -> Task:
 def case(frame: Frame, node: TfNode) -> Task:
     def lower(apply: Callable[..., list[Any]], index: Value, *operands: Any) -> list[Any]:
         functions = node.attrs["branches"]
+        if not isinstance(functions, tuple) or not functions:
+            raise Unsupported("malformed node: it has no list of branches")
         last = len(functions) - 1
         chosen = ir.select((index < 0) | (index > last), last, index)
 

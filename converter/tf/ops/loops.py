@@ -10,7 +10,14 @@ from sparsejit.converter.lowering import Refused
 from sparsejit.converter.passes.rewriting import made_by
 from sparsejit.converter.tf.files import TfNode
 from sparsejit.converter.tf.frames import Frame, Task
-from sparsejit.converter.tf.handles import Handle, flatten, interchangeable, is_same, unflatten
+from sparsejit.converter.tf.handles import (
+    Handle,
+    as_tensor,
+    flatten,
+    interchangeable,
+    is_same,
+    unflatten,
+)
 from sparsejit.converter.tf.lists import TensorList
 from sparsejit.converter.tf.ops.branches import truthy, with_operands
 from sparsejit.converter.tf.registry import structural
@@ -81,7 +88,7 @@ class _Loop:
 
     def test(self, state: Sequence[Any]) -> Value | Refused:
         result = self.condition(state)
-        return result if isinstance(result, Refused) else truthy(result)
+        return result if isinstance(result, Refused) else truthy(as_tensor(result))
 
     def shape_lists(self, first: Value, probe: ir.Builder, results: list[Any]) -> dict[int, Value]:
         """Give lists the element shape that the first turn would, so that turns update in place.

@@ -11,7 +11,7 @@ from sparsejit.converter.ir import Array, Value
 from sparsejit.converter.lookup import key_positions, last_of_each
 from sparsejit.converter.lowering import Refused, Unsupported
 from sparsejit.converter.tf.frames import Site
-from sparsejit.converter.tf.handles import Resource
+from sparsejit.converter.tf.handles import Resource, as_tensor
 from sparsejit.converter.tf.ops.variables import shared_resource
 from sparsejit.converter.tf.registry import lowers, refuse
 from sparsejit.converter.tf.vocabulary import read_vocabulary
@@ -38,7 +38,7 @@ class Table(Resource):
             raise Unsupported(f"keys of type {keys.dtype}")
         if self.reserved_keys:
             keys = keys.reshape(len(keys))
-            values = values.reshape(len(keys), *self.get()[1].dims[1:])
+            values = values.reshape(len(keys), *self.entries()[1].dims[1:])
             used = ~np.isin(keys, np.array(self.reserved_keys, keys.dtype))
             keys, values = keys[used], values[used]
         if values.shape[: keys.ndim] != keys.shape:
@@ -65,7 +65,12 @@ _SHARING = ["use_node_name_sharing"]
 
 @lowers("HashTable", "HashTableV2", "AnonymousHashTable", ignore=_SHARING)
 def hash_table(
-    site: Site, *, key_dtype: Any, value_dtype: Any, container: str = "", shared_name: str = ""
+    site: Site,
+    *,
+    key_dtype: np.dtype,
+    value_dtype: np.dtype,
+    container: str = "",
+    shared_name: str = "",
 ) -> Table:
     def create(name: str) -> Table:
         return Table(name, None, key_dtype, value_dtype)
@@ -84,13 +89,13 @@ def hash_table(
 def mutable_table(
     site: Site,
     *reserved_keys: Any,
-    key_dtype: Any,
-    value_dtype: Any,
-    value_shape: Any = (),
+    key_dtype: np.dtype,
+    value_dtype: np.dtype,
+    value_shape: tuple[int, ...] = (),
     container: str = "",
     shared_name: str = "",
 ) -> Table:
-    if any(key.shape != () for key in reserved_keys):
+    if any(as_tensor(key).shape != () for key in reserved_keys):
         raise Unsupported("keys that are vectors")
 
     def create(name: str) -> Table:
@@ -130,7 +135,7 @@ def import_text_file(
     site.require_loading()
     if table.is_settled:
         return
-    text = site.state.model.read_asset(site.evaluate(filename).item())
+    text = site.state.model.read_asset(site.evaluate_strings(filename).item())
     columns = [(key_index, table.key_dtype), (value_index, table.value_dtype)]
     table.fill(*read_vocabulary(text, columns, vocab_size, delimiter, offset))
 

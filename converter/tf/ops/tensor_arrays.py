@@ -10,7 +10,7 @@ from sparsejit.converter import ir
 from sparsejit.converter.ir import Value
 from sparsejit.converter.lowering import Unsupported
 from sparsejit.converter.tf.frames import Site
-from sparsejit.converter.tf.handles import Handle, dereference
+from sparsejit.converter.tf.handles import Handle, as_tensor
 from sparsejit.converter.tf.lists import TensorList, divided, shape_operand
 from sparsejit.converter.tf.registry import lowers, refuse
 
@@ -29,12 +29,6 @@ def create(
     return _Array(dynamic_size), TensorList.blank(size, shape_operand(element_shape), dtype)
 
 
-def _tensor(operand: Any) -> Value:
-    if not isinstance(tensor := dereference(operand), Value):
-        raise Unsupported("malformed node: it has a resource or a variant in place of a tensor")
-    return tensor
-
-
 def _write(site: Site, array: _Array, indices: Value, rows: Value, flow: TensorList) -> TensorList:
     if (site.node.name, 0) not in site.frame.dataflow.read:
         raise Unsupported("nothing takes its flow, so it is unclear which reads see the write")
@@ -43,17 +37,17 @@ def _write(site: Site, array: _Array, indices: Value, rows: Value, flow: TensorL
 
 @lowers("TensorArrayWriteV3")
 def write(site: Site, array: _Array, index: Any, item: Any, flow: TensorList) -> TensorList:
-    return _write(site, array, ir.vector(_tensor(index)), _tensor(item)[None], flow)
+    return _write(site, array, ir.vector(as_tensor(index)), as_tensor(item)[None], flow)
 
 
 @lowers("TensorArrayScatterV3")
 def scatter(site: Site, array: _Array, indices: Any, rows: Any, flow: TensorList) -> TensorList:
-    return _write(site, array, _tensor(indices), _tensor(rows), flow)
+    return _write(site, array, as_tensor(indices), as_tensor(rows), flow)
 
 
 @lowers("TensorArraySplitV3")
 def split(site: Site, array: _Array, tensor: Any, lengths: Any, flow: TensorList) -> TensorList:
-    rows = divided(_tensor(tensor), _tensor(lengths))
+    rows = divided(as_tensor(tensor), as_tensor(lengths))
     count = ir.dim(rows, 0)
     fits = count >= flow.length if array.grows else ir.equal(count, flow.length)
     ir.check(fits, count, flow.length, message="{0} pieces do not fill an array of size {1}")

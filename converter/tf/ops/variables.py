@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from sparsejit.converter import ir
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Value
@@ -55,7 +57,7 @@ def value_of(variable: Variable) -> Value:
 
 
 @lowers("VariableShape")
-def variable_shape(variable: Variable, *, out_type: Any = ir.INT32) -> Value:
+def variable_shape(variable: Variable, *, out_type: np.dtype = ir.INT32) -> Value:
     return ir.cast(ir.shape(value_of(variable)), out_type)
 
 
@@ -82,7 +84,7 @@ def restore(site: Site, prefix: Any, names: Any, slices: Any) -> list[Stored]:
     checkpoint = site.state.model.checkpoint
     if not site.state.loading or checkpoint is None:
         raise Unsupported("it reads or writes files")
-    entries = zip(site.evaluate(names).flat, site.evaluate(slices).flat, strict=True)
+    entries = zip(*(site.evaluate_strings(x).flat for x in (names, slices)), strict=True)
     return [stored(checkpoint, key.decode(), part.decode()) for key, part in entries]
 
 
