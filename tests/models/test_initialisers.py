@@ -100,8 +100,24 @@ def test_a_model_saved_without_a_saver(tmp_path):
     assert_serves_alike(tmp_path / "m", NUMBERS)
     root.table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0)
     tf.saved_model.save(root, str(tmp_path / "table"), serve, options)
-    with pytest.raises(sparsejit.ModelError, match="mutable table"):
-        sparsejit.load(tmp_path / "table")
+    assert scale_of(tmp_path / "table") == 5
+
+
+def test_a_table_saved_without_a_saver_is_refused_only_where_entries_would_be_missed(tmp_path):
+    root, options = tf.Module(), tf.saved_model.SaveOptions(experimental_skip_saver=True)
+    root.table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, -1)
+    specs = [tf.TensorSpec([None], tf.int64, "x")]
+    signatures = {
+        "find": tf.function(lambda x: {"y": root.table.lookup(x)}, specs),
+        "double": tf.function(lambda x: {"y": x * 2}, specs),
+    }
+    tf.saved_model.save(root, str(tmp_path / "empty"), signatures, options)
+    assert sparsejit.load(tmp_path / "empty", signature="find")(x=[3])["y"].tolist() == [-1]
+    root.table.insert(np.int64([3]), np.int64([4]))
+    tf.saved_model.save(root, str(tmp_path / "full"), signatures, options)
+    assert sparsejit.load(tmp_path / "full", signature="double")(x=[3])["y"].tolist() == [6]
+    with pytest.raises(sparsejit.UnsupportedOpError, match="mutable table"):
+        sparsejit.load(tmp_path / "full", signature="find")
 
 
 def test_a_vocabulary_line_loses_one_carriage_return_at_its_end(tmp_path):

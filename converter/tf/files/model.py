@@ -92,6 +92,13 @@ class TfModel(ABC):
         """The checkpoint key of each VarHandleOp node, as far as an object graph tells."""
         return {}
 
+    def unrestored_table(self) -> str | None:
+        """The object graph tells where each variable is, but only a saver fills a table."""
+        if self.checkpoint is None or self.restore_op is not None:
+            return None
+        tables = (key for key in self.checkpoint.keys() if key.endswith("-keys"))  # noqa: SIM118
+        return next((key for key in tables if self.checkpoint.read(key).size), None)
+
     def read_asset(self, path: bytes) -> bytes:
         """The contents of a file inside the model's folder."""
         name = os.fsdecode(path)
@@ -204,7 +211,7 @@ class _SavedModel(TfModel):
         files = self._folder.names_in("variables")
         if not saver.restore_op_name:
             if self._objects and "variables.index" in files:
-                self._open_checkpoint_without_saver()
+                self.checkpoint = Checkpoint(self._folder, "variables/variables")
             return
         restore_op = self._node(saver.restore_op_name, "the saver")
         if "variables.index" not in files:
@@ -219,16 +226,6 @@ class _SavedModel(TfModel):
         self.checkpoint = Checkpoint(self._folder, "variables/variables")
         self.restore_filename = self._node(saver.filename_tensor_name, "the saver")
         self.restore_op = restore_op
-
-    def _open_checkpoint_without_saver(self) -> None:
-        """The object graph tells where each variable is, but only a saver fills a table."""
-        self.checkpoint = Checkpoint(self._folder, "variables/variables")
-        keys = self.checkpoint.keys()
-        if table := next((key for key in keys if key.endswith("-keys")), None):
-            raise ModelError(
-                f"the checkpoint holds a mutable table ({table}), but the model has no op to "
-                "restore it. Save it without experimental_skip_saver"
-            )
 
 
 def _signature_names(meta: Proto) -> list[str]:

@@ -97,6 +97,11 @@ def mutable_table(
 ) -> Table:
     if any(as_tensor(key).shape != () for key in reserved_keys):
         raise Unsupported("keys that are vectors")
+    if unrestored := site.state.model.unrestored_table():
+        raise Unsupported(
+            f"the checkpoint holds a mutable table ({unrestored}), but the model has no op to "
+            "restore it. Save it without experimental_skip_saver"
+        )
 
     def create(name: str) -> Table:
         empty = np.empty(0, key_dtype), np.empty((0, *value_shape), value_dtype)
