@@ -25,7 +25,7 @@ def load(
     `signature` may be left out if there is only one, or a `serving_default`. `outputs` selects
     among its outputs; for a GraphDef they are tensor names.
 
-    With `compile="background"`, only the first call and `warm_up` wait for the compiler. With
+    With `compile="background"`, later calls are answered while their programs compile. With
     `programs`, those stored in a `.sjit` file are used: they are machine code, so trust the file.
     """
     options = Options(device, compile=compile)

@@ -2,6 +2,7 @@
 
 import copy
 import multiprocessing
+import os
 import pickle
 import subprocess
 import sys
@@ -54,7 +55,23 @@ def python(script, *arguments, **options):
     return done
 
 
-def test_stored_programs_answer_in_a_new_process_with_no_compilation(stored):
+@pytest.mark.parametrize("origin", ["compiled", "loaded", "cached"])
+def test_stored_programs_answer_in_a_new_process_with_no_compilation(stored, origin, tmp_path):
+    if origin == "loaded":
+        sparsejit.load(stored, programs=True).save(stored := tmp_path / "m.sjit", programs=True)
+    if origin == "cached":
+        cache = {
+            "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"),
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        }
+        script = """
+import sys, sparsejit
+for _ in range(2):
+    model = sparsejit.load(sys.argv[1])
+    model(items=sparsejit.SparseTensor([[0, 0]], [7], [1, 1]))
+model.save(sys.argv[2], programs=True)
+"""
+        python(script, stored, stored := tmp_path / "m.sjit", env=os.environ | cache)
     script = """
 import sys, sparsejit
 model = sparsejit.load(sys.argv[1], programs=True)
@@ -138,6 +155,8 @@ def test_a_model_that_is_lowered_for_each_request_pickles_as_its_path(tmp_path):
 def test_after_a_fork_calls_work_and_say_why_they_are_slow(stored):
     warm, cold = sparsejit.load(stored, programs=True), sparsejit.load(stored)
 
+    function, params = warm.as_jax(REQUEST)
+
     def child():
         with warnings.catch_warnings(record=True) as notes:
             warnings.simplefilter("always")
@@ -147,6 +166,8 @@ def test_after_a_fork_calls_work_and_say_why_they_are_slow(stored):
         assert ["'spawn'" in str(note.message) for note in notes] == [True]
         with pytest.raises(sparsejit.Error, match="forked"):
             warm.as_jax(REQUEST)
+        with pytest.raises(sparsejit.Error, match="forked"):
+            function(params, function.prepare(REQUEST))
 
     process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
     process.start()

@@ -143,7 +143,8 @@ def test_many_threads_get_right_answers_while_programs_arrive(started):
 
 def test_a_compilation_under_way_does_not_hold_up_exit():
     script = """
-import signal, time
+import atexit, signal, time
+atexit.register(lambda: run.compiler.wait())
 from tests.runtime.test_background import *
 run = Pipeline(GRAPH, BACKGROUND)
 run(SMALL)
@@ -158,6 +159,15 @@ print(worker.pid)
     assert not done.stderr
     with pytest.raises(ProcessLookupError):
         os.kill(int(done.stdout), 0)
+
+
+def test_a_worker_that_prints_as_it_starts_still_works(started, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('hello', flush=True)")
+    monkeypatch.syspath_prepend(tmp_path)
+    background().worker().stop()
+    assert evaluated(started, LARGE)
+    started.compiler.wait()
+    assert not evaluated(started, LARGE)
 
 
 def test_an_unknown_mode_is_refused():

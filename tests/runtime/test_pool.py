@@ -258,6 +258,41 @@ def test_a_k_from_the_request_gets_little_room_and_a_bad_one_few_programs():
     assert run.compilations <= 3 and max(last_used(run).plan.capacities.values()) <= 128
 
 
+def test_an_odd_program_is_no_precedent_even_if_it_is_the_cheapest():
+    run = Pipeline(history_graph(readable=False))
+    for lengths in (np.full(256, 5), ints([1500]), np.full(500, 5)):
+        run([lengths])
+    assert padded_cells(run) <= 512 * 32
+
+
+def test_one_long_row_does_not_make_a_program_wary_but_many_do_for_a_while():
+    run, ordinary, long = Pipeline(HISTORY), [np.full(128, 16)], [ints([40] + [1] * 127)]
+    run(ordinary)
+    [seat] = run.stages[0].seats.in_order
+    for request, calls, wary in [(long, 1, False), (long, 1, True), (ordinary, 40, False)]:
+        for _ in range(calls):
+            run(request)
+        assert seat.wary == wary
+
+
+def test_a_model_that_always_broadcasts_soon_runs_one_tight_program():
+    run = Pipeline(build(lambda x, y: ir.tanh(x * y), f32(None, 256), f32(None, 256)))
+    for _ in range(60):
+        run([floats(520, 256), floats(1, 256)])
+    assert all(program.plan.broadcasting for program in run.stages[0].programs)
+    assert last_used(run).plan.capacities[0] <= 560
+
+
+def test_a_list_of_entries_is_not_taken_for_the_batch():
+    def model(dense, ids, rows):
+        return [ir.gather(dense, rows) * ir.gather(floats(9, 8), ids)]
+
+    run = Pipeline(build(model, f32(None, 8), i64(None), i64(None)))
+    assert run.batch_axis([floats(16, 8), np.zeros(70, int), np.zeros(70, int)]) == 16
+    undeclared = Pipeline(GRAPH)
+    assert undeclared.batch_axis([np.zeros((2, 2), int), ints([0, 0]), ints([30, 1])]) == 30
+
+
 def test_exact_programs_pad_nothing():
     run = Pipeline(HISTORY, Options(exact=True))
     assert_same_runs(run, Interpreter(HISTORY), [[ints([3, 21, 7])]])

@@ -106,6 +106,7 @@ class JaxFunction:
     def __call__(
         self, params: Mapping[str, Any], inputs: Mapping[str, Any] | Batch
     ) -> dict[str, Any]:
+        forks.require_jax()
         if set(params) != set(self.params):
             _checked_names(params, self.params)
             raise InputError(f"missing parameters {sorted(set(self.params) - set(params))}")

@@ -16,7 +16,7 @@ from jax_kernels.runtime.calling.program import Program
 from jax_kernels.runtime.calling.recurrence import Recurrence
 from jax_kernels.runtime.calling.retry import Outcome, learn, settle
 from jax_kernels.runtime.calling.runner import Runner
-from jax_kernels.runtime.calling.seats import Seat, Seats
+from jax_kernels.runtime.calling.seats import DEAR, Seat, Seats
 from jax_kernels.runtime.compiling.compiler import Compiler, Order
 from jax_kernels.runtime.devices.placement import Weights
 from jax_kernels.runtime.options import Options
@@ -32,9 +32,7 @@ from sparsejit.converter.ir import Array, Graph, Node
 from sparsejit.converter.ir.interpreter import Binder, Interpreter
 from sparsejit.converter.passes.rewriting import holds
 
-# Costs are estimated nanoseconds. Reading a request's lengths is worth its price before a program
-# that is dear, and before a cheaper one that has been too small.
-_DEAR, _DEAR_IF_WRONG = 2e6, 2e5
+# Costs are estimated nanoseconds.
 _GROSS_COST, _GROSS_RATIO = 1e7, 4  # against a request's own coarse program: such a fit is no fit
 _EVALUATOR_STEP, _EVALUATOR_RATIO = 8000.0, 6
 _SIGHTINGS = {"wait": 24, "background": 8}  # of wasteful requests, before a program is ordered
@@ -108,15 +106,19 @@ class Pool:
             ladder = self._policy(demand.kind).ladder(demand, seat.program.precedent, max_batch)
             rungs += [(plan, seat.program.work) for plan in ladder]
         for plan in merged(rungs):
-            with self._compiling, contextlib.suppress(*[TooLarge] * plan.is_reserve):
-                made = (seat for seat in self.seats.in_order if seat.program.plan.covers(plan))
-                (next(made, None) or self._compile([plan])).warmed = True
+            made = (seat for seat in self.seats.in_order if seat.program.plan.covers(plan))
+            try:
+                with self._compiling:
+                    (next(made, None) or self._compile([plan])).warmed = True
+            except TooLarge:
+                if not plan.is_reserve:
+                    raise
         return outputs
 
     def add(self, program: Program, warmed: bool = False) -> Seat:
         runner = Runner(program, self.graph, self._weights, self._options)
         recurrence = Recurrence(program.work, program.cost, _SIGHTINGS[self._options.compile])
-        seat = Seat(runner, recurrence, program.cost >= _DEAR, warmed)
+        seat = Seat(runner, recurrence, program.cost >= DEAR, warmed)
         self._policy(program.plan.kind).adopt(program.plan)
         self.seats.add(seat)
         return seat
@@ -143,10 +145,7 @@ class Pool:
                 learn(demand, outcome)
                 self._observe(seat, inputs, demand)
         elif (failure := outcome.failure()) is not None and failure.kind != "error":
-            if failure.guess and failure.guess.formula and seat.program.cost >= _DEAR_IF_WRONG:
-                seat.wary = True
-            else:
-                self.seats.weigh(seat, 1)
+            self.seats.note_failure(seat, bool(failure.guess and failure.guess.formula))
         return outcome
 
     def _attempt(self, inputs: list[Array], demand: Demand, wait: bool = False) -> Outcome:
@@ -186,7 +185,7 @@ class Pool:
     def _evaluators_beat(self, seat: Seat, demand: Demand) -> bool:
         program = seat.program
         work = _EVALUATOR_RATIO * float(program.work.time(program.lengths_of(demand)))
-        return program.cost > max(_DEAR, work + _EVALUATOR_STEP * len(self.graph.nodes))
+        return program.cost > max(DEAR, work + _EVALUATOR_STEP * len(self.graph.nodes))
 
     def _answer_meanwhile(
         self, seat: Seat | None, inputs: list[Array], demand: Demand
@@ -194,7 +193,7 @@ class Pool:
         """None if the evaluators, which keep every value, would take too much memory."""
         if self._needs_host is not None:
             raise NeedsHost(self._needs_host)
-        if (known := self.seats.precedent(demand.kind)) is not None:
+        if known := next((p for p in self.programs if p.plan.kind == demand.kind), None):
             limit = limits.max_program_bytes(sum(x.nbytes for x in inputs))
             if known.work.memory(known.lengths_of(demand)) > limit:
                 return None
@@ -220,7 +219,7 @@ class Pool:
     def _coarse(self, demand: Demand) -> list[Plan]:
         """A plan, and another in case that one takes too much memory."""
         policy, known = self._policy(demand.kind), self.seats.precedent(demand.kind)
-        return [policy.coarse(demand, known.precedent if known else None), policy.lean(demand)]
+        return [policy.coarse(demand, known), policy.lean(demand)]
 
     def _observe(self, seat: Seat, inputs: list[Array], demand: Demand) -> None:
         """Look at what a request has wasted, and order a tight program if that keeps happening."""
@@ -230,7 +229,12 @@ class Pool:
         lengths = program.lengths_of(demand)
         if not seat.recurrence.is_wasteful(lengths):
             return
-        cheaper = (s for s in self.seats.fitting(inputs, demand) if s.program.cost < program.cost)
+        cheaper = (
+            other
+            for other in self.seats.fitting(inputs, demand)
+            if other.program.cost < program.cost
+            and other.program.plan.broadcasting >= program.plan.broadcasting
+        )
         if passed_over := next(cheaper, None):
             self.seats.weigh(passed_over, -1)
         elif self._may_tighten(inputs, demand) and (cluster := seat.recurrence.see(lengths)):

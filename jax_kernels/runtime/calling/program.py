@@ -16,7 +16,7 @@ from sparsejit.converter.ir import Array
 class Program:
     """It takes the buffers of `inputs` and then the weights, and gives the buffers of `outputs`."""
 
-    executable: Any  # a jax.stages.Compiled, or while it travels, that serialised
+    executable: Any  # a jax.stages.Compiled, or None while the program travels
     plan: Plan  # with a capacity for every site
     # A request fits if each of its axes and shape elements lies between these.
     least: tuple[int, ...]
@@ -27,6 +27,8 @@ class Program:
     reports: tuple[Report, ...]
     work: Work
     needing_exact: frozenset[int]  # the numbers of the nodes that made sizes exact
+    # The executable, serialised. One that was loaded from this cannot be serialised again.
+    code: Any = None
 
     @functools.cached_property
     def cost(self) -> float:

@@ -10,11 +10,18 @@ from jax_kernels.runtime.calling.recurrence import Recurrence
 from jax_kernels.runtime.calling.runner import Runner
 from jax_kernels.runtime.sizes.kinds import Kind
 from jax_kernels.runtime.sizes.plan import Demand
+from jax_kernels.runtime.sizes.policy import Guess, Precedent
+from jax_kernels.runtime.sizes.work import Site
 from sparsejit.converter import limits
 from sparsejit.converter.ir import Array
 
-# A program that fits a request's inputs may still prove too small. After this many more failures
-# than successes, it is tried only after those that cost up to so many times as much.
+# Costs are estimated nanoseconds. A program that fits a request's inputs may still prove too small.
+# Reading the request's lengths first is worth its price if the program is dear, or for some calls
+# after a cheaper one has failed twice within a few.
+DEAR, _DEAR_IF_WRONG = 2e6, 2e5
+_ALERT, _WARY_CALLS = 8, 32
+# Where reading cannot tell, or would cost too much: after this many more failures than successes,
+# the program is tried only after those that cost up to so many times as much.
 _MOST_DOUBT, _DOUBTED_PRICE = 3, 4
 _IDLE_CALLS = 4096  # after which a program gives way to one that is merely tighter
 
@@ -29,6 +36,7 @@ class Seat:
     warmed: bool = False
     served: bool = False
     last_used: int = 0
+    alert: int = 0
     doubt: int = 0
     doubted: bool = False
 
@@ -50,11 +58,26 @@ class Seats:
             if fits and program.has_room(demand):
                 yield seat
 
-    def precedent(self, kind: Kind) -> Program | None:
-        """The cheapest program of this kind, since no odd request can have swollen it."""
-        own = (seat for seat in self.in_order if seat.program.plan.kind == kind)
-        seat = min(own, key=lambda seat: (not seat.served, seat.program.cost), default=None)
-        return seat.program if seat else None
+    def precedent(self, kind: Kind) -> Precedent | None:
+        """With the least room that has served at each site, which no odd request can swell."""
+        own = [seat for seat in self.in_order if seat.program.plan.kind == kind]
+        programs = [seat.program for seat in [seat for seat in own if seat.served] or own]
+        if not programs:
+            return None
+        first = programs[0]
+
+        def least(site: Site, guess: Guess) -> Guess:
+            rooms = (
+                -(-p.guesses[site].capacity * first.plan.bucket // p.plan.bucket)
+                if guess.grows
+                else p.guesses[site].capacity
+                for p in programs
+                if site in p.guesses
+            )
+            return guess._replace(capacity=min(rooms))
+
+        guesses = {site: least(site, guess) for site, guess in first.guesses.items()}
+        return Precedent(first.plan.bucket, guesses, first.work)
 
     def add(self, seat: Seat) -> None:
         seat.last_used = next(self._clock)
@@ -74,8 +97,20 @@ class Seats:
 
     def note_success(self, seat: Seat) -> None:
         seat.last_used, seat.served = next(self._clock), True
+        if seat.alert:
+            seat.alert -= 1
+            seat.wary = seat.alert > _ALERT or seat.program.cost >= DEAR
         if seat.doubt:
             self.weigh(seat, -1)
+
+    def note_failure(self, seat: Seat, foreseeable: bool) -> None:
+        """A request fitted its inputs, but proved to need another program."""
+        if not foreseeable or seat.program.cost < _DEAR_IF_WRONG:
+            self.weigh(seat, 1)
+        elif seat.alert:
+            seat.alert, seat.wary = _ALERT + _WARY_CALLS, True
+        else:
+            seat.alert = _ALERT
 
     def weigh(self, seat: Seat, doubt: int) -> None:
         """Add 1 for a request that proved too large for it, or -1 for one that did not."""
@@ -83,7 +118,8 @@ class Seats:
         if seat.doubt == (0 if seat.doubted else _MOST_DOUBT):
             with self._lock:
                 seat.doubted = seat.doubt > 0
-                self._arrange(self.in_order)
+                useless = seat.doubted and not seat.served and not seat.warmed
+                self._arrange([each for each in self.in_order if each is not seat or not useless])
 
     def _arrange(self, seats: Sequence[Seat]) -> None:
         self.in_order = sorted(seats, key=lambda s: s.program.cost * _DOUBTED_PRICE**s.doubted)

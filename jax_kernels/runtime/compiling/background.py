@@ -1,14 +1,16 @@
 """The one thread that sees to background orders, and the worker process that it hands them to."""
 
 import atexit
+import contextlib
 import functools
 import os
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from jax_kernels.runtime.compiling.worker import Worker
 from jax_kernels.runtime.staging.settings import undebugged
+from sparsejit.converter.errors import Error
 
 # A worker's memory is given back when it has been idle, or has filled JAX's caches.
 _IDLE_SECONDS, _MOST_COMPILATIONS = 30.0, 32
@@ -16,8 +18,7 @@ _IDLE_SECONDS, _MOST_COMPILATIONS = 30.0, 32
 
 class Background:
     def __init__(self) -> None:
-        # Held while the thread is inside XLA, where it must not be when the interpreter shuts down.
-        self.inside_xla = threading.Lock()
+        self._busy = threading.Lock()
         self.stopped = False
         self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._worker: Worker | None = None
@@ -29,6 +30,14 @@ class Background:
         """A job must not raise."""
         self._jobs.put(job)
 
+    @contextlib.contextmanager
+    def before_exit(self) -> Iterator[None]:
+        """For a job's calls into XLA, which must not be under way as the interpreter shuts down."""
+        with self._busy:
+            if self.stopped:
+                raise Error("the process is exiting")
+            yield
+
     def worker(self) -> Worker:
         """For a job to use."""
         worker = self._worker
@@ -36,7 +45,7 @@ class Background:
             worker.process.poll() is not None or worker.compilations >= _MOST_COMPILATIONS
         ):
             self._dismiss_worker()
-        with self.inside_xla:  # so that none is started once the last has been stopped
+        with self.before_exit():
             self._worker = self._worker or Worker()
             return self._worker
 
@@ -56,10 +65,10 @@ class Background:
     def _stop(self) -> None:
         if os.getpid() == self._pid:
             self.stopped = True
-            self.inside_xla.acquire()
-            if worker := self._worker:
-                worker.process.kill()
-                worker.process.wait()
+            with self._busy:
+                if worker := self._worker:
+                    worker.process.kill()
+                    worker.process.wait()
 
 
 _making = threading.Lock()

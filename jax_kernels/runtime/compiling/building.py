@@ -34,7 +34,9 @@ from sparsejit.converter.ir.interpreter import located
 from sparsejit.converter.passes.rewriting import holds
 
 
-def build(graph: Graph, plans: Sequence[Plan], weights: Weights, options: Options) -> Program:
+def build(
+    graph: Graph, plans: Sequence[Plan], weights: Weights, options: Options, name: str = "sparsejit"
+) -> Program:
     """For the first of the plans that stays within the limits on memory.
 
     Raises NeedsHost, or InputError if no request that fits the plan can succeed.
@@ -43,7 +45,7 @@ def build(graph: Graph, plans: Sequence[Plan], weights: Weights, options: Option
     needing_exact: set[int] = set()
     while True:
         try:
-            return _Function(graph, plan, weights, options).compile(frozenset(needing_exact))
+            return _Function(graph, plan, weights, options).compile(name, frozenset(needing_exact))
         except NeedsExact as needs:
             needing_exact.add(needs.node)
             plan = plan.with_exact(needs.places)
@@ -93,7 +95,7 @@ class _Function:
         buffers = [weights.request_type(dtype, size) for dtype, size in self._inputs.buffers]
         self.types = [*buffers, *map(weights.argument_type, self._stored)]
 
-    def compile(self, needing_exact: frozenset[int]) -> Program:
+    def compile(self, name: str, needing_exact: frozenset[int]) -> Program:
         platform = self._weights.device.platform
         # A custom op may differentiate, or leave a trace in a cache that outlives this program.
         plain = platform == "cpu" and not holds(self._graph, "custom")
@@ -109,6 +111,7 @@ class _Function:
                 found.append(findings)
                 return results
 
+            arrays.__name__ = name
             executable = compile_for(platform, jax.jit(arrays).lower(*self.types))
         [findings] = found
         self._check_memory(executable, findings.outputs)

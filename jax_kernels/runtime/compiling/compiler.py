@@ -85,7 +85,7 @@ class Compiler:
         try:
             if customer() is not None:
                 result = self._build_behind(order)
-                with background().inside_xla:
+                with background().before_exit():
                     if (present := customer()) is not None:
                         receive(present, result)
                 self._pause = _FIRST_PAUSE
@@ -101,13 +101,13 @@ class Compiler:
         try:
             # Another process can have neither this one's accelerator nor the user's functions.
             if not weights.is_plain_cpu or holds(graph, "custom"):
-                with background().inside_xla:
+                with background().before_exit():
                     return self.compile(order)
             options = dataclasses.replace(self.options, device=None)
             program = background().worker().build(outline(graph), plans, options)
         except NeedsHost as needs:
             return needs
-        with background().inside_xla:
+        with background().before_exit():
             program = shipping.landed(program, weights, options)
         with self._changed:
             self.tally.compilations += 1

@@ -22,15 +22,14 @@ from sparsejit.converter import ir, limits
 
 def shipped(program: Program) -> Program:
     """The program in a form that pickles."""
-    return dataclasses.replace(
-        program, executable=serialize_executable.serialize(program.executable)
-    )
+    code = program.code or serialize_executable.serialize(program.executable)
+    return dataclasses.replace(program, executable=None, code=code)
 
 
 def landed(program: Program, weights: Weights, options: Options) -> Program:
     with native.using(options.kernels):
         dispatch.register_handlers()
-    code, inputs, outputs = program.executable
+    code, inputs, outputs = program.code
     executable = serialize_executable.deserialize_and_load(
         code, inputs, outputs, weights.device.client, weights.devices
     )

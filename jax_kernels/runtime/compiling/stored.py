@@ -1,14 +1,20 @@
 """A pipeline's programs, to and from the block that a .sjit file or a pickle keeps them in."""
 
+import dataclasses
 import pickle
+import uuid
 import warnings
+
+import jax
 
 from jax_kernels.runtime import forks
 from jax_kernels.runtime.calling.pipeline import Pipeline
+from jax_kernels.runtime.calling.program import Program
 from jax_kernels.runtime.compiling import shipping
+from jax_kernels.runtime.compiling.building import build
 from jax_kernels.runtime.compiling.outline import digest
 from jax_kernels.runtime.staging.settings import apart
-from sparsejit.converter.ir.graph import CompiledPrograms
+from sparsejit.converter.ir.graph import CompiledPrograms, Graph
 
 
 def store(pipeline: Pipeline) -> CompiledPrograms:
@@ -18,10 +24,22 @@ def store(pipeline: Pipeline) -> CompiledPrograms:
     programs = [
         []
         if pool.has_custom_ops
-        else [(shipping.shipped(seat.program), seat.warmed) for seat in pool.seats.in_order]
+        else [
+            (_shipped(pipeline, pool.graph, seat.program), seat.warmed)
+            for seat in pool.seats.in_order
+        ]
         for pool in pools
     ]
     return CompiledPrograms(_stamp(pipeline), pickle.dumps((demoted, programs)))
+
+
+def _shipped(pipeline: Pipeline, graph: Graph, program: Program) -> Program:
+    if program.code is None and jax.config.values["jax_compilation_cache_dir"]:
+        # It may have been loaded from JAX's cache. Under a new name it is sure to be compiled.
+        order = graph, [program.plan], pipeline.weights, pipeline.options
+        fresh = apart(lambda: build(*order, name=f"sparsejit_{uuid.uuid4().hex}"))
+        program = dataclasses.replace(fresh, needing_exact=program.needing_exact)
+    return shipping.shipped(program)
 
 
 def restore(pipeline: Pipeline | None, stored: CompiledPrograms | None, where: str | None) -> None:

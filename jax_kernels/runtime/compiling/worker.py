@@ -1,13 +1,13 @@
 """Compiling in a process of its own. Tracing is Python, and in a thread would hold the GIL."""
 
 import contextlib
+import multiprocessing
 import os
-import pickle
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from typing import IO, Any
+from multiprocessing.connection import Connection
 
 from jax_kernels.runtime.calling.program import Program
 from jax_kernels.runtime.compiling import shipping
@@ -24,52 +24,58 @@ _LOG_SHOWN = 300  # characters
 
 
 class Worker:
-    """The process, seen from its parent. It ends when its input is closed."""
+    """The process, seen from its parent. It ends when its connection is closed."""
 
     def __init__(self) -> None:
         self.compilations = 0
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        path = os.pathsep.join(map(os.path.abspath, sys.path))
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"import {__name__} as worker; worker.serve()"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": path},
-            process_group=0,  # so that Ctrl-C reaches the parent alone
-        )
+        settings = {
+            "JAX_PLATFORMS": "cpu",
+            "JAX_ENABLE_COMPILATION_CACHE": "false",  # what comes from there cannot be serialised
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        }
+        self._connection, far_end = multiprocessing.Pipe()
+        script = f"import {__name__} as worker; worker.serve({far_end.fileno()})"
+        with far_end:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", script],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                env=os.environ | settings,
+                pass_fds=[far_end.fileno()],
+                process_group=0,  # so that Ctrl-C reaches the parent alone
+            )
 
     def build(self, outline: Graph, plans: Sequence[Plan], options: Options) -> Program:
         """A shipped program, for the CPU."""
-        assert self.process.stdin is not None and self.process.stdout is not None
         settings = {k: v for k, v in os.environ.items() if k.startswith("SPARSEJIT_")}
         self.compilations += 1
         try:
-            _send(self.process.stdin, (shipping.own_build(), settings, outline, plans, options))
-            result = pickle.load(self.process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            status = self.process.wait()
+            self._connection.send((shipping.own_build(), settings, outline, plans, options))
+            result = self._connection.recv()
+        except (OSError, EOFError):
             self._log.seek(0)
             said = self._log.read().decode(errors="replace").strip()[-_LOG_SHOWN:]
-            raise Error(f"the compiler's process ended with status {status}. {said}") from None
+            raise Error(f"the compiler's process ended with status {self.stop()}. {said}") from None
         if isinstance(result, Exception):
             raise result
         program: Program = result
         return program
 
-    def stop(self) -> None:
+    def stop(self) -> int:
+        """Gives its exit status."""
         self.process.kill()
-        with contextlib.suppress(BrokenPipeError), self.process, self._log:
-            pass
+        self._connection.close()
+        self._log.close()
+        return self.process.wait()
 
 
-def serve() -> None:
+def serve(descriptor: int) -> None:
     os.nice(_NICENESS)
-    results = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever else is printed stays out of the results
-    with contextlib.suppress(EOFError):
+    with Connection(descriptor) as connection, contextlib.suppress(EOFError):
         while True:
-            _send(results, _answer(*pickle.load(sys.stdin.buffer)))
+            connection.send(_answer(*connection.recv()))
 
 
 def _answer(
@@ -86,8 +92,3 @@ def _answer(
         return error
     except Exception as error:
         return Error(f"{type(error).__name__}: {error}")
-
-
-def _send(stream: IO[bytes], message: Any) -> None:
-    stream.write(pickle.dumps(message))
-    stream.flush()

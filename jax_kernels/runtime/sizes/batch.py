@@ -6,31 +6,47 @@ from sparsejit.converter import ir
 from sparsejit.converter.ir import Array, Graph, Spec, Value
 from sparsejit.converter.ir.sizes import Symbol, Symbols
 
+_SPARSE_OPS = ("sparse_reshape", "sparse_to_dense", "sparse_fill_empty_rows", "embedding_bag")
+
 
 class BatchAxis:
-    """The rows of the inputs that are declared sparse, or else what gives the outputs their rows.
+    """The rows of the sparse inputs, or else the shortest leading axis.
 
-    `dense_shapes` are the positions of the graph's inputs that are a sparse tensor's shape.
+    `tokens` are the sizes of the inputs that the graph shows to be rows of its results.
+    `dense_shapes` are the positions of the inputs that are declared as a sparse tensor's shape.
     """
 
     def __init__(self, graph: Graph, symbols: Symbols, dense_shapes: Sequence[int] = ()) -> None:
         self._numbers = {x: i for i, x in enumerate(graph.inputs)}
         self._symbols = symbols
-        declared = [Symbol(graph.inputs[i], 0, False) for i in dense_shapes]
-        self.tokens = self._origins([t for x in graph.outputs for t in self._rows_of(x)])
-        self.tokens = set(declared) or self.tokens
-        self._places = [(self._numbers[t.value], t.position, t.is_length) for t in self.tokens]
-        self._leading = [
-            (i, axis, True)
-            for i, x in enumerate(graph.inputs)
-            if (axis := leading_axis(x)) is not None
+        self.tokens = (
+            {Symbol(graph.inputs[i], 0, False) for i in dense_shapes}
+            or self._sparse_rows(graph)
+            or self._origins([t for x in graph.outputs for t in self._rows_of(x)])
+        )
+        # An output may have a row for each entry of a list, which is longer than the batch.
+        self._counts = [
+            (self._numbers[t.value], t.position) for t in self.tokens if not t.is_length
+        ]
+        self._axes = [
+            (i, axis) for i, x in enumerate(graph.inputs) if (axis := leading_axis(x)) is not None
         ]
 
     def __call__(self, inputs: Sequence[Array]) -> int:
-        for places in (self._places, self._leading):
-            if sizes := [size for place in places if (size := _read(inputs, *place)) > 0]:
-                return min(sizes)
-        return 1
+        counts = (int(inputs[i].flat[j]) for i, j in self._counts if j < inputs[i].size)
+        lengths = (inputs[i].shape[axis] for i, axis in self._axes if axis < inputs[i].ndim)
+        return min(filter(_is_positive, counts), default=0) or min(filter(None, lengths), default=1)
+
+    def _sparse_rows(self, graph: Graph) -> set[Symbol]:
+        """The elements of inputs that sparse ops take as their number of rows."""
+        nodes = (node for node in graph.nodes if node.op in _SPARSE_OPS)
+        shapes = (ir.OPS[node.op].size_operands(node.inputs, node.attrs)[0] for node in nodes)
+        tokens = (t for x in shapes for t in (self._symbols.tokens(x) or ())[:1])
+        return {
+            t
+            for t in tokens
+            if isinstance(t, Symbol) and not t.is_length and t.value in self._numbers
+        }
 
     def _origins(self, tokens: list[Symbol]) -> set[Symbol]:
         """The sizes of the inputs that are the fewest steps back from these."""
@@ -72,8 +88,5 @@ def leading_axis(x: Value) -> int | None:
     return x.shape.index(None) if None in x.shape else None
 
 
-def _read(inputs: Sequence[Array], number: int, position: int, is_length: bool) -> int:
-    x = inputs[number]
-    if is_length:
-        return x.shape[position] if position < x.ndim else 0
-    return int(x.reshape(-1)[position]) if position < x.size else 0
+def _is_positive(count: int) -> bool:
+    return count > 0

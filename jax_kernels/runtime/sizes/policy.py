@@ -178,8 +178,8 @@ class Policy:
         lengths = {key: max(int(n), 1) for key, n in zip(work.keys, most, strict=True)}
         steady = {key for key, a, b in zip(work.keys, least, most, strict=True) if a == b}
         bucket, step = demand.batch, self._options.smallest_bucket
-        tied = {key for key in steady if 0 <= lengths[key] - bucket <= 1} - self._lists
-        tied.update(self._kind.own(Role.BATCH))
+        tied = {key for key in steady if 0 <= lengths[key] - bucket <= 1}
+        tied = tied.union(self._kind.own(Role.BATCH)) - self._lists
         capacities = {**plan.capacities, **_widened(lengths, tied, work, _TIGHT_ALLOWANCE)}
         for place in self._leading:
             if place in capacities:

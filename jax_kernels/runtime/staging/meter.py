@@ -109,8 +109,9 @@ class Meter:
     def _of_unknown(self, facts: Facts, unknown: Unknown) -> _Shares:
         if (itself := Size.of(unknown)) not in self._shares and unknown.operation is not None:
             arguments = unknown.arguments[unknown.operation == "select" :]
-            tightest = sorted(arguments, key=lambda argument: facts.bounds(argument)[1])
-            found = (self._shares_of(facts, argument) for argument in tightest)
+            sign = 1 if unknown.operation == "min" else -1  # whose bound is the result's?
+            ranked = sorted(arguments, key=lambda argument: sign * facts.bounds(argument)[1])
+            found = (self._shares_of(facts, argument) for argument in ranked)
             self._shares[itself] = next(filter(None, found), {})
         return self._shares.get(itself, {})
 
