@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import sparsejit
 from sparsejit.converter.errors import UnsupportedOpError
 from tests.tf.dense_cases import batches, floats, spec
 from tests.tf.harness import assert_matches, lower
@@ -58,6 +59,31 @@ def test_transposed_convolutions():
         ]
 
     assert_matches(function, *IMAGES, specs=IMAGE, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("window", "stride", "dilation"), [((3, 4), 2, 1), ((2, 1), 3, 1), ((3, 2), 1, 2)]
+)
+def test_a_transposed_convolution_keeps_a_nan_within_its_window(window, stride, dilation):
+    x = floats(2, 5, 4, 3)
+    x[0, 2, 1, 0], x[1, 1, 2, 1] = np.nan, np.inf
+    shape = [2, 5 * stride, 4 * stride, 4]
+
+    def function(x):
+        kernel = floats(*window, 4, 3)
+        return tf.nn.conv2d_transpose(x, kernel, shape, stride, dilations=dilation)
+
+    def tap_by_tap(x):  # TensorFlow's CPU kernel has no dilation
+        spread = np.zeros((2, 5 + 4, 4 + 2, 4), np.float32)
+        for (i, j), _ in np.ndenumerate(np.empty(window)):
+            spread[:, 2 * i : 2 * i + 5, 2 * j : 2 * j + 4] += x @ floats(*window, 4, 3)[i, j].T
+        return spread[:, 2:7, 1:5]
+
+    if dilation == 1:
+        assert_matches(function, (x,), atol=1e-4)
+    else:
+        [got] = sparsejit.from_function(function, tf.TensorSpec(x.shape))(x=x).values()
+        np.testing.assert_allclose(got, tap_by_tap(x), 1e-4, 1e-4)
 
 
 def test_pooling():

@@ -1,5 +1,6 @@
 """Sliding windows: convolution, its transpose, pooling and patches."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -168,18 +169,51 @@ def general_convolution(
 
 
 def _taps_by_phase(window: int, stride: int, dilation: int) -> ir.Array:
-    """Which tap of a kernel links each input under the window to each output of one stride."""
+    """Which tap of a kernel links each input under the window to each output of a stride, or -1."""
     steps = (window - 1) * dilation // stride + 1
     limits.check_allocation([steps, stride], ir.INT64.itemsize, ModelError)
     offsets = np.arange(steps * stride).reshape(steps, stride)[::-1]
-    return np.where(offsets % dilation, -1, offsets // dilation)
+    taps = offsets // dilation
+    return np.where((offsets % dilation > 0) | (taps >= window), -1, taps)
+
+
+def _by_phase(x: Value, kernel: Value, taps: Sequence[ir.Array], chosen: list[ir.Array]) -> Value:
+    """[batch, *space, *phases, channels], for the `chosen` phases of the first axes.
+
+    Phases whose taps lie alike share a convolution. None has a zero tap, which would spread a NaN.
+    """
+    axis, rank = len(chosen), len(taps)
+    if axis < rank:
+        runs = itertools.groupby(taps[axis].T, lambda phase: (phase >= 0).tolist())
+        parts = [_by_phase(x, kernel, taps, [*chosen, np.stack(list(run), 1)]) for _, run in runs]
+        joined: Value = ir.concat(*parts, axis=1 + rank + axis)
+        return joined
+    *_, outer, inner = map(kernel.static_dim, range(rank + 2))
+    phases = [own.shape[1] for own in chosen]
+    space = [size_along(x, 1 + i) + len(own) for i, own in enumerate(chosen)]
+    shape = ir.vector(size_along(x, 0), *space, *phases, outer)
+    steps = [np.flatnonzero(own[:, 0] >= 0).tolist() for own in chosen]
+    if not all(steps):
+        return ir.zeros(shape, x.dtype)
+    for i, (own, used) in enumerate(zip(chosen, steps, strict=True)):
+        kernel = ir.gather(kernel, own[used], axis=2 * i)
+    perm = [*range(0, 2 * rank, 2), 2 * rank + 1, *range(1, 2 * rank, 2), 2 * rank]
+    kernel = ir.transpose(kernel, perm=perm)
+    y = ir.conv(
+        x,
+        ir.reshape(kernel, [*map(len, steps), inner, math.prod(phases) * outer]),
+        strides=(1,) * rank,
+        dilations=[used[1] - used[0] if used[1:] else 1 for used in steps],
+        padding=[(len(own) - 1 - s[0], s[-1] + 1) for own, s in zip(chosen, steps, strict=True)],
+    )
+    return ir.reshape(y, shape)
 
 
 @lowers("Conv2DBackpropInput", "Conv3DBackpropInputV2", ignore=["use_cudnn_on_gpu"])
 @_with_geometry
 def transposed_convolution(geometry: Geometry, shape: Value, kernel: Value, x: Value) -> Value:
-    """One plain convolution gives all outputs of a stride as channels, so no zeros are spread."""
-    *window, outer, inner = _static_dims(kernel, geometry)
+    """Plain convolutions give the outputs of a stride as channels, so no zeros are spread."""
+    *window, outer, _ = _static_dims(kernel, geometry)
     x, sizes, rank = geometry.enter(x), elements(shape), len(window)
     if len(sizes) > rank:
         channels = sizes.pop(1 if geometry.channels_first else -1)
@@ -188,13 +222,8 @@ def transposed_convolution(geometry: Geometry, shape: Value, kernel: Value, x: V
         require_equal(channels, outer, "{0} channels are asked for, but the kernel gives {1}")
         require_equal(sizes.pop(0), size_along(x, 0), "a batch of {0} is asked for, not of {1}")
     taps = list(map(_taps_by_phase, window, geometry.strides, geometry.dilations))
-    for axis, positions in enumerate(taps):
-        kernel = ir.gather(kernel, positions, axis=2 * axis, out_of_range="zero")
-    perm = [*range(0, 2 * rank, 2), 2 * rank + 1, *range(1, 2 * rank, 2), 2 * rank]
-    steps, phases = [len(positions) for positions in taps], math.prod(geometry.strides)
-    kernel = ir.reshape(ir.transpose(kernel, perm=perm), [*steps, inner, phases * outer])
-    ones = (1,) * rank
-    y = ir.conv(x, kernel, strides=ones, dilations=ones, padding=[(n - 1, n) for n in steps])
+    y = _by_phase(x, kernel, taps, [])
+    y = ir.reshape(y, [ir.shape(y)[: rank + 1], math.prod(geometry.strides) * outer])
     y = depth_to_blocks(y, geometry.strides)
     for axis, (size, width) in enumerate(zip(sizes, window, strict=True)):
         counts = geometry.count(axis, size, width), size_along(x, axis + 1)
