@@ -155,3 +155,11 @@ def test_errors(function, good, bad):
 def test_complex_numbers_are_refused():
     with pytest.raises(UnsupportedOpError, match="Cast"):
         lower(lambda x: tf.cast(tf.cast(x, tf.complex64), tf.float32), [spec(None)])
+
+
+def test_a_bound_that_is_nan_clips_nothing():
+    def function(x, low, high):
+        return tf.raw_ops.ClipByValue(t=x, clip_value_min=low, clip_value_max=high)
+
+    x, nan, one = np.float32([np.nan, -5, 0, 5]), np.float32(np.nan), np.float32(1)
+    assert_matches(function, (x, nan, one), (x, -one, nan), (x, one, -one))

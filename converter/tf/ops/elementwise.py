@@ -203,7 +203,9 @@ def leaky_relu(x: Value, *, alpha: float = 0.2) -> Value:
 @lowers("ClipByValue")
 def clip_by_value(x: Value, low: Value, high: Value) -> Value:
     require_same_shape("a tensor and its bounds", x, *(b for b in (low, high) if b.shape))
-    return ir.maximum(ir.minimum(x, high), low)
+    # By comparison, so that a bound that is NaN clips nothing.
+    capped = ir.select(high < x, high, x)
+    return ir.select(capped < low, low, capped)
 
 
 def _never_broadcast(x: Value, y: Value) -> bool:
