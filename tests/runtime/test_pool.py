@@ -234,8 +234,9 @@ def test_odd_requests_do_not_push_out_warmed_programs(monkeypatch):
 def test_the_memory_of_a_whole_program_is_bounded(monkeypatch):
     monkeypatch.setenv("SPARSEJIT_MAX_PROGRAM_BYTES", str(3 << 20))
     run = Pipeline(build(lambda n: [ir.iota(n) + k for k in range(4)], i64()))
-    with pytest.raises(InputError, match="SPARSEJIT_MAX_PROGRAM_BYTES"):
+    with pytest.raises(InputError, match="SPARSEJIT_MAX_PROGRAM_BYTES") as refusal:
         run([ints(1 << 17)])
+    assert refusal.type is InputError
     # This fits only with no spare room.
     assert [len(x) for x in run([ints(90_000)])] == [90_000] * 4
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from jax.sharding import Mesh
 
@@ -21,11 +21,13 @@ from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.routes import Route, note
 from jax_kernels.runtime.sizes.batch import BatchAxis
 from jax_kernels.runtime.sizes.kinds import SizeReader
-from jax_kernels.runtime.staging.context import NeedsHost
+from jax_kernels.runtime.staging.context import NeedsHost, TooLarge
 from sparsejit.converter.errors import InputError, UnsupportedOpError
 from sparsejit.converter.ir import Array, Graph, Node
 from sparsejit.converter.ir.interpreter import Interpreter, Step
 from sparsejit.converter.ir.sizes import Symbols
+
+_Result = TypeVar("_Result")
 
 
 class Pipeline:
@@ -70,32 +72,29 @@ class Pipeline:
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         """The inputs must have the graph's dtypes and fit its shapes."""
-        while True:
-            stages = self._stages
-            try:
-                outputs = stages(inputs, functools.partial(self.batch_axis, inputs))
-            except _Demotion as needs:
-                self._demote_one(needs.node, stages)
-            except MemoryError as error:
-                raise InputError(f"there is not enough memory for this request: {error}") from None
-            else:
-                self.compiler.start_background()
-                return outputs
+        return self._on_stages(_Stages.run, inputs, functools.partial(self.batch_axis, inputs))
 
     def warm_up(self, examples: Sequence[Sequence[Array]], max_batch: int) -> None:
         """Compile for every batch size up to `max_batch`, for requests otherwise like these."""
         if forks.forked:
             forks.warn_once()
-            return
+        else:
+            self._on_stages(_Stages.warm_up, examples, [*map(self.batch_axis, examples)], max_batch)
+
+    def _on_stages(self, method: Callable[..., _Result], *arguments: Any) -> _Result:
         while True:
             stages = self._stages
             try:
-                stages.warm_up(examples, list(map(self.batch_axis, examples)), max_batch)
+                result = method(stages, *arguments)
             except _Demotion as needs:
                 self._demote_one(needs.node, stages)
+            except TooLarge as error:
+                raise InputError(str(error)) from None
+            except MemoryError as error:
+                raise InputError(f"there is not enough memory for this request: {error}") from None
             else:
                 self.compiler.start_background()
-                return
+                return result
 
     def snapshot(self) -> tuple[list[int], list[Pool]]:
         """The numbers of the demoted nodes, and the pools that go with them."""
@@ -145,7 +144,7 @@ class _Stages:
             for i, x in enumerate(graph.outputs)
         ]
 
-    def __call__(self, inputs: Sequence[Array], batch: Callable[[], int]) -> list[Array]:
+    def run(self, inputs: Sequence[Array], batch: Callable[[], int]) -> list[Array]:
         values = list(inputs)
         for stage, slots, on_host in self.steps:
             operands = [values[slot] for slot in slots]
