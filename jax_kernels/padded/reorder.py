@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jax_kernels.padded import dispatch
 from jax_kernels.padded.operands import (
@@ -15,6 +15,8 @@ from jax_kernels.padded.operands import (
     require,
     widest_int,
 )
+
+_MOST_UNROLLED = 8  # columns; the compiler takes minutes over thousands
 
 
 def sparse_reorder(
@@ -55,6 +57,8 @@ def sorting_order(keys: Array, valid: Array) -> Array:
     """
     size = len(keys)
     position_type = jnp.int32 if size < 2**31 else widest_int()
+    if keys.shape[1] > _MOST_UNROLLED:
+        return _order_column_by_column(keys, valid, position_type)
     word = jnp.dtype(f"uint{8 * widest_int().itemsize}")
     word_bits, position_bits = 8 * word.itemsize, (size - 1).bit_length()
 
@@ -78,6 +82,17 @@ def sorting_order(keys: Array, valid: Array) -> Array:
 
     way = jnp.where(total_bits > word_bits, 2, jnp.any(packed[1:] < packed[:-1]))
     return lax.switch(way, [already_sorted, one_word, many_words])
+
+
+def _order_column_by_column(keys: Array, valid: Array, position_type: DTypeLike) -> Array:
+    def by(column: Array, order: Array) -> Array:
+        return lax.sort((column[order], order), num_keys=1)[1]
+
+    start = jnp.arange(len(keys), dtype=position_type)
+    order, _ = lax.scan(
+        lambda order, column: (by(column, order), None), start, keys.T, reverse=True
+    )
+    return by(~valid, order)
 
 
 def _range(column: Array, valid: Array) -> tuple[Array, Array]:

@@ -113,3 +113,13 @@ def test_operands_that_disagree():
         jk.sparse_reorder([[0], [1]], [1.0], [2])
     with pytest.raises(InputError, match="one size per column"):
         jk.sparse_reorder([[0], [1]], [1.0, 2.0], [2, 2])
+
+
+def test_thousands_of_columns(kernels, x64):
+    """UniqueV2 along an axis sorts whole slices as rows."""
+    indices = np.zeros((9, 3000), np.int64)
+    indices[:, [0, 1500, -1]] = np.random.default_rng(0).integers(-1, 1, (9, 3))
+    ordered, moved = padded.sparse_reorder(indices, np.arange(9), 8)
+    want = np.lexsort(indices[:8].T[::-1])
+    np.testing.assert_array_equal(moved[:8], want)
+    np.testing.assert_array_equal(ordered[:8], indices[want])

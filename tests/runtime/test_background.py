@@ -110,6 +110,15 @@ def test_a_killed_compiler_loses_no_request_and_is_reported(started, caplog, mon
     assert not evaluated(started, LARGE)
 
 
+def test_a_compiler_that_hangs_is_stopped(started, caplog, monkeypatch):
+    monkeypatch.setattr("jax_kernels.runtime.compiling.worker._MOST_SECONDS", 0.1)
+    worker = background().worker().process
+    worker.send_signal(signal.SIGSTOP)
+    assert evaluated(started, LARGE)
+    started.compiler.wait()
+    assert "took more than" in caplog.text and worker.poll() is not None
+
+
 def test_a_failing_compilation_is_not_tried_for_every_request(started, caplog, monkeypatch):
     monkeypatch.setattr(started.compiler, "_pause", 1000)
     monkeypatch.setattr(compiler, "outline", lambda graph: None)

@@ -20,6 +20,7 @@ from sparsejit.converter.errors import Error
 from sparsejit.converter.ir import Graph
 
 _NICENESS = 5  # requests come first, but must not starve the programs that would relieve them
+_MOST_SECONDS = 600  # for one program, which holds up all others
 _LOG_SHOWN = 300  # characters
 
 
@@ -53,6 +54,9 @@ class Worker:
         self.compilations += 1
         try:
             self._connection.send((shipping.own_build(), settings, outline, plans, options))
+            if not self._connection.poll(_MOST_SECONDS):
+                self.stop()
+                raise Error(f"the compiler took more than {_MOST_SECONDS} s, and was stopped")
             result = self._connection.recv()
         except (OSError, EOFError):
             self._log.seek(0)
