@@ -145,8 +145,9 @@ class Policy:
         known = demand.likely | demand.found
         capacities |= {site: width_room(length) for site, length in known.items()}
         if precedent is not None:
-            settled: set[Key] = {key for key in self._leading if 0 <= capacities[key] - bucket <= 1}
-            settled -= self._lists
+            # Among lists, one that is no longer than the batch may be so by chance.
+            rows = self._kind.own(Role.BATCH) if self._lists else self._leading
+            settled: set[Key] = {*rows} - self._lists
             for site, guess in precedent.guesses.items():
                 length = guess.length(site, demand)
                 length = known.get(site) if length is None else length
