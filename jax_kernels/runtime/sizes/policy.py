@@ -147,7 +147,7 @@ class Policy:
         if precedent is not None:
             # Among lists, one that is no longer than the batch may be so by chance.
             rows = self._kind.own(Role.BATCH) if self._lists else self._leading
-            settled: set[Key] = {*rows} - self._lists
+            settled: set[Key] = {place for place in rows if place not in self._lists}
             for site, guess in precedent.guesses.items():
                 length = guess.length(site, demand)
                 length = known.get(site) if length is None else length
