@@ -17,6 +17,7 @@ from sparsejit.conformance.oracles.subjects import Rejected, TfGraph, TfSavedMod
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Array
 from sparsejit.converter.tf.files.call_signature import CALL
+from sparsejit.converter.tf.files.model import likeliest_first
 
 VERSION = tf.__version__
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -169,10 +170,7 @@ def _load_graph(subject: TfGraph, session: Any) -> _Model:
 
 def _load_saved_model(subject: TfSavedModel, session: Any) -> _Model:
     folder = str(subject.folder)
-    metas = sorted(
-        parse_saved_model(folder).meta_graphs,
-        key=lambda meta: ("serve" not in (tags := meta.meta_info_def.tags), len(tags)),
-    )
+    metas = likeliest_first(parse_saved_model(folder).meta_graphs)
     meta = next((meta for meta in metas if subject.signature in meta.signature_def), None)
     if meta is None and subject.signature == CALL:
         tf_safety.check_objects(metas[0])

@@ -56,10 +56,14 @@ MESSAGES = {
         asset_file_def=6:*AssetFileDef object_graph_def=7:SavedObjectGraph""",
     "MetaInfoDef": "stripped_op_list=2:OpList tags=4:*string",
     "SaverDef": "filename_tensor_name=1:string restore_op_name=3:string",
-    "CollectionDef": "node_list=1:NodeList any_list=5:AnyList",
+    "CollectionDef": "node_list=1:NodeList bytes_list=2:BytesList any_list=5:AnyList",
     "NodeList": "value=1:*string",
+    "BytesList": "value=1:*bytes",
     "AnyList": "value=1:*Any",
     "AssetFileDef": "tensor_info=1:TensorInfo filename=2:string",
+    "VariableDef": "variable_name=1:string save_slice_info_def=4:SaveSliceInfoDef",
+    "SaveSliceInfoDef": """full_name=1:string full_shape=2:*int64 var_offset=3:*int64
+        var_shape=4:*int64""",
     # Signatures
     "SignatureDef": """inputs=1:%TensorInfo outputs=2:%TensorInfo method_name=3:string
         defaults=4:%TensorProto""",
@@ -137,7 +141,6 @@ _RECORD_MESSAGES = {
     "FeatureListEntry": "key=1:|bytes value=2:FeatureList",
     "FeatureList": "feature=1:*Feature",
     "Feature": "bytes_list=1:|BytesList float_list=2:|FloatList int64_list=3:|Int64List",
-    "BytesList": "value=1:*bytes",
     "FloatList": "value=1:*float",
     "Int64List": "value=1:*int64",
 }

@@ -105,10 +105,10 @@ class TfFrontEnd:
             steps.insert(0, model.restore_op)
         frame = Frame(self._state, model.graph, ir.Builder(), feeds, wanted=steps)
         # Given Keras 3 layers, tf.saved_model.save writes a restore op that sets only copies.
-        for name, key in model.variable_keys().items():
+        for name, (key, part) in model.variable_keys().items():
             variable = run(frame.tensor((name, 0)))
             if isinstance(variable, Resource) and model.checkpoint is not None:
-                variable.contents = stored(model.checkpoint, key)
+                variable.contents = stored(model.checkpoint, key, part)
         refused: Refused | None = run(frame.effects(steps))
         resources: list[Resource] = list(self._state.resources.values())
         for resource in resources:

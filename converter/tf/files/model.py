@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from sparsejit.converter import protos
@@ -24,8 +24,10 @@ from sparsejit.converter.tf.files.object_graph import ObjectGraph
 from sparsejit.converter.tf.files.op_defs import OpDefs
 from sparsejit.converter.tf.files.signatures import listing, read_signature, select_outputs
 from sparsejit.converter.tf.files.types import Signature, TfGraph
+from sparsejit.converter.tf.files.variable_defs import collected_variables
 
 _DEFAULT_SIGNATURE = "serving_default"
+_HUB_SIGNATURE = "default"
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INTERNAL_SIGNATURES = (_INIT_SIGNATURE, "__saved_model_train_op")
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
@@ -46,6 +48,16 @@ def read_model(path: Path) -> "TfModel":
 def parse_graph_def(data: bytes) -> "TfModel":
     """Read a GraphDef from memory. It has no folder, and so no assets."""
     return _BareGraph(protos.parse("GraphDef", data, "the graph"), None, "the graph")
+
+
+def likeliest_first(metas: Iterable[Proto]) -> list[Proto]:
+    """Plain "serve" before "serve, tpu", then a Hub module's untagged graph, and "train" last."""
+
+    def unlikeliness(meta: Proto) -> tuple[bool, bool, int]:
+        tags = meta.meta_info_def.tags
+        return "serve" not in tags, "train" in tags, len(tags)
+
+    return sorted(metas, key=unlikeliness)
 
 
 class TfModel(ABC):
@@ -92,8 +104,8 @@ class TfModel(ABC):
         """Keep only the meta graph with these tags, or the likeliest. Gives its SignatureDefs."""
         return {}
 
-    def variable_keys(self) -> dict[str, str]:
-        """The checkpoint key of each VarHandleOp node, as far as an object graph tells."""
+    def variable_keys(self) -> dict[str, tuple[str, str]]:
+        """The checkpoint key and slice of each variable's node, where a saver need not tell."""
         return {}
 
     def layer_names(self) -> dict[str, str]:
@@ -155,11 +167,7 @@ class _SavedModel(TfModel):
             raise DamagedModelError(f"{source} holds no meta graph, so it is not a SavedModel")
         self._folder = folder
         self._source = source
-        # Plain "serve" before "serve, tpu", and both before "train".
-        self._metas = sorted(
-            proto.meta_graphs,
-            key=lambda meta: ("serve" not in (tags := meta.meta_info_def.tags), len(tags)),
-        )
+        self._metas = likeliest_first(proto.meta_graphs)
         self._owners: dict[str, Proto] = {}  # signature -> the first meta graph that has it
         for meta in self._metas:
             for name in _signature_names(meta):
@@ -182,8 +190,9 @@ class _SavedModel(TfModel):
     def _default_signature(self) -> str:
         names = next(filter(None, map(_signature_names, self._metas)))
         declared = [name for name in names if name != CALL] or names
-        if _DEFAULT_SIGNATURE in declared:
-            return _DEFAULT_SIGNATURE
+        for name in _DEFAULT_SIGNATURE, _HUB_SIGNATURE:
+            if name in declared:
+                return name
         if len(declared) == 1:
             return declared[0]
         raise ModelError(f"name one of the model's signatures: {listing(self._owners)}")
@@ -203,10 +212,14 @@ class _SavedModel(TfModel):
         assert number is not None
         return add_call(number, objects, self._captures(), self.graph)
 
-    def variable_keys(self) -> dict[str, str]:
-        if not self._objects or self.checkpoint is None:
+    def variable_keys(self) -> dict[str, tuple[str, str]]:
+        if self.checkpoint is None:
             return {}
-        return self._captures().variable_keys(self.checkpoint.keys())
+        if self._objects:
+            keys = self._captures().variable_keys(self.checkpoint.keys())
+            return {name: (key, "") for name, key in keys.items()}
+        collected = () if self.restore_op else collected_variables(self._meta)
+        return {self._node(name, "a variable"): (key, part) for name, key, part in collected}
 
     def layer_names(self) -> dict[str, str]:
         if not self._objects or self.checkpoint is None:
@@ -238,7 +251,7 @@ class _SavedModel(TfModel):
         self.restore_op = self.restore_filename = self.checkpoint = None
         files = self._folder.names_in("variables")
         if not saver.restore_op_name:
-            if self._objects and "variables.index" in files:
+            if "variables.index" in files:
                 self.checkpoint = Checkpoint(self._folder, "variables/variables")
             return
         restore_op = self._node(saver.restore_op_name, "the saver")
