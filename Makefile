@@ -5,7 +5,7 @@ UV := .tools/bin/uv
 NATIVE_SOURCES := CMakeLists.txt $(shell find jax_kernels/native -name '*.cc' -o -name '*.h' -o -name CMakeLists.txt)
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: setup demo test lint bench accelerator sanitize fuzz lock clean
+.PHONY: setup demo test lint bench accelerator accelerator-compile sanitize fuzz lock clean
 
 setup: .venv/.installed
 
@@ -57,6 +57,13 @@ accelerator:
 	cp -r benchmarks build/accelerator
 	cd build/accelerator && for part in kernels models; do \
 		bin/python -m benchmarks --part $$part --models $(abspath $(MODELS)) || exit; done
+
+# Compile for an H100 and a TPU v5e, with neither present. Needs Linux; the compilers go into
+# build/compilers. MODELS are folders of recordings. TARGETS, PART and ONLY narrow the run.
+accelerator-compile: setup
+	$(BIN)/python -m tests.accelerators --uv $(UV) $(addprefix --models ,$(MODELS)) \
+		$(addprefix --target ,$(TARGETS)) $(addprefix --part ,$(PART)) \
+		$(foreach pattern,$(ONLY),--only '$(pattern)') $(addprefix --dump ,$(DUMP))
 
 # The native code's tests, under AddressSanitizer and UBSan. Needs GCC, CMake and Linux.
 sanitize: setup
