@@ -40,6 +40,7 @@ class Model:
 
     @property
     def outputs(self) -> dict[str, Spec]:
+        """As `inputs`. A ZipMap output is `[rows, classes]`, with the classes as its `keys`."""
         return self._session.outputs
 
     @property

@@ -6,6 +6,7 @@ from typing import Literal
 
 from sparsejit.converter.errors import InputError, ModelError
 from sparsejit.converter.ir import Array
+from sparsejit.converter.ir.graph import Keys
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Answer:
     status: Literal["answered", "rejected", "unavailable", "crashed"]
     outputs: Mapping[str, Array] = field(default_factory=dict)
     message: str = ""
+    keys: Mapping[str, Keys] = field(default_factory=dict)  # of an oracle's lists of maps
 
     @property
     def ran(self) -> bool:

@@ -22,6 +22,7 @@ from sparsejit.conformance.compare.comparison import DEFAULT_TOLERANCES, Rules, 
 from sparsejit.converter import ir, serving
 from sparsejit.converter.errors import Error, InputError, ModelError
 from sparsejit.converter.ir import Array
+from sparsejit.converter.ir.graph import Keys
 from sparsejit.converter.onnx.graphs import external_files
 from sparsejit.converter.tf.files.folder import Folder
 
@@ -66,7 +67,8 @@ def read_recording(folder: Path) -> Recording:
             answer = Answer("rejected", message=str(expected["error"]))
         else:
             outputs = {name: _array(name, **entry) for name, entry in expected["outputs"].items()}
-            answer = Answer("answered", outputs)
+            keys = {k: _keys(k, x, outputs[k]) for k, x in expected.get("map_keys", {}).items()}
+            answer = Answer("answered", outputs, keys=keys)
         selected = expected.get("selected_outputs")
         if selected is None and model.suffix in (".pb", ".pbtxt"):
             selected = list(answer.outputs)
@@ -87,6 +89,12 @@ def read_recording(folder: Path) -> Recording:
 
 def _array(name: str, dtype: str, shape: Sequence[int], values: Any) -> Array:
     return as_array(name, values, ir.TensorType(ir.DTYPES[dtype], None)).reshape(shape)
+
+
+def _keys(name: str, keys: Sequence[Any], values: Array) -> Keys:
+    if values.shape[1:] != (len(set(keys)),) or len(set(keys)) < len(keys):
+        raise ValueError(f"'{name}' needs one key in map_keys for each of its columns")
+    return tuple(keys)
 
 
 def save_recording(
@@ -141,7 +149,9 @@ def _expected(inputs: Mapping[str, Array], answer: Answer) -> dict[str, Any]:
         }
         for name, x in answer.outputs.items()
     }
-    return expected | {"outputs": outputs}
+    return (
+        expected | {"outputs": outputs} | ({"map_keys": dict(answer.keys)} if answer.keys else {})
+    )
 
 
 def _rules(rules: Rules) -> dict[str, Any]:

@@ -101,7 +101,8 @@ class Exported:
             return Answer("unavailable", message=export)
         answer = self._oracles.run(export, arrays, [_OUTPUT + name for name in names])
         outputs = {name.removeprefix(_OUTPUT): x for name, x in answer.outputs.items()}
-        return replace(answer, outputs=outputs)
+        keys = {name.removeprefix(_OUTPUT): x for name, x in answer.keys.items()}
+        return replace(answer, outputs=outputs, keys=keys)
 
 
 def _export(module: Module) -> OnnxModel | str:

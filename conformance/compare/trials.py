@@ -10,6 +10,7 @@ from jax_kernels.runtime.host.witness import downstream, drawn_at_random
 from jax_kernels.runtime.routes import noting_routes
 from sparsejit.conformance.compare.answers import Answer
 from sparsejit.conformance.compare.comparison import Rules, judge
+from sparsejit.conformance.compare.maps import in_columns_of
 from sparsejit.conformance.compare.randomness import varying_outputs
 from sparsejit.conformance.compare.results import FAILURES, Divergence, Result
 from sparsejit.conformance.compare.running import (
@@ -102,6 +103,9 @@ class Trial:
         blame: Blame | None = None,
         locate: bool = True,
     ) -> Result:
+        want, wrong_keys = in_columns_of(self._candidate.front_end.outputs, want)
+        if wrong_keys:
+            return Result("mismatch", wrong_keys, oracle=oracle, ops=self.ops)
         verdict = worst_verdict(judge(got, want, rules) for got in self.answers.values())
         result = Result(*verdict, oracle=oracle, ops=self.ops, routes=tuple(sorted(self.routes)))
         if not result.failed:

@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
-from sparsejit.conformance.oracles.subjects import OnnxModel, Rejected, Unavailable
+from sparsejit.conformance.oracles.subjects import Maps, OnnxModel, Rejected, Unavailable
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Array
 
@@ -23,12 +23,13 @@ class _Model:
         self._source = subject.source
         self._session = _start(self._source)
 
-    def run(self, feeds: Mapping[str, Array], fetches: Sequence[str]) -> dict[str, Array]:
+    def run(self, feeds: Mapping[str, Array], fetches: Sequence[str]) -> dict[str, Array | Maps]:
         results = _run(self._session, feeds, fetches)
-        for name in fetches:
-            if name not in results:
+        zipped = {x.name for x in self._session.get_outputs() if x.type.startswith("seq(map(")}
+        for name, x in results.items():
+            if name not in zipped and not isinstance(x, np.ndarray):
                 raise Unavailable(f"onnxruntime does not give '{name}' as a dense tensor")
-        return results
+        return {name: _as_maps(x) if name in zipped else x for name, x in results.items()}
 
     def trace(self, feeds: Mapping[str, Array], nodes: Sequence[str]) -> dict[str, Array]:
         source, wanted = self._source, set(nodes)
@@ -44,7 +45,7 @@ class _Model:
             return {}
         _keep_only(model.graph, list(tensors.values()))
         results = _run(_start(model.SerializeToString()), feeds, list(tensors.values()))
-        return {name: results[tensor] for name, tensor in tensors.items() if tensor in results}
+        return {k: results[x] for k, x in tensors.items() if isinstance(results[x], np.ndarray)}
 
 
 load = _Model
@@ -68,7 +69,7 @@ def _start(source: bytes | Path) -> Any:
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
-def _run(session: Any, feeds: Mapping[str, Array], fetches: Sequence[str]) -> dict[str, Array]:
+def _run(session: Any, feeds: Mapping[str, Array], fetches: Sequence[str]) -> dict[str, Any]:
     declared = [*session.get_inputs(), *session.get_overridable_initializers()]
     if missing := [x.name for x in session.get_inputs() if x.name not in feeds]:
         raise Unavailable(f"onnxruntime needs the input '{missing[0]}', which is not a dense one")
@@ -86,7 +87,13 @@ def _run(session: Any, feeds: Mapping[str, Array], fetches: Sequence[str]) -> di
     except (errors.Fail, errors.InvalidArgument, errors.RuntimeException) as error:
         raise Rejected(str(error)) from None
     named = zip(fetches, results, strict=True)
-    return {name: _as_bytes(x) for name, x in named if isinstance(x, np.ndarray)}
+    return {name: _as_bytes(x) if isinstance(x, np.ndarray) else x for name, x in named}
+
+
+def _as_maps(rows: Sequence[Mapping[Any, float]]) -> Maps:
+    keys = tuple(rows[0]) if rows else ()
+    values = np.array([[row[key] for key in keys] for row in rows], ir.FLOAT32)
+    return Maps(keys, values.reshape(len(rows), len(keys)))
 
 
 def _as_text(x: Array) -> Array:

@@ -7,9 +7,10 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from sparsejit.converter.ir import Array
+from sparsejit.converter.ir.graph import Keys
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,13 @@ class OnnxModel(Subject):
     source: bytes | Path
 
 
+class Maps(NamedTuple):
+    """A list of maps, with a row of `values` for each."""
+
+    keys: Keys
+    values: Array
+
+
 class Rejected(Exception):
     """In a worker: the oracle raised for this request."""
 
@@ -68,6 +76,8 @@ class Unavailable(Exception):
 class Loaded(Protocol):
     """In a worker: a subject that is ready to run. See `Oracles` for the methods."""
 
-    def run(self, feeds: Mapping[str, Array], fetches: Sequence[str]) -> dict[str, Array]: ...
+    def run(
+        self, feeds: Mapping[str, Array], fetches: Sequence[str]
+    ) -> Mapping[str, Array | Maps]: ...
 
     def trace(self, feeds: Mapping[str, Array], nodes: Sequence[str]) -> dict[str, Array]: ...

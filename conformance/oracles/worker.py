@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 
 from sparsejit.conformance.compare.answers import Answer
-from sparsejit.conformance.oracles.subjects import Loaded, Rejected, Subject, TfTask, Unavailable
+from sparsejit.conformance.oracles.subjects import (
+    Loaded,
+    Maps,
+    Rejected,
+    Subject,
+    TfTask,
+    Unavailable,
+)
 from sparsejit.converter.ir import Array
 
 _RUNNERS = {"tensorflow": "tf_runner", "onnxruntime": "ort_runner"}
@@ -32,7 +39,7 @@ class _Server:
                 return Answer(
                     "answered", {"result": np.array(function(*subject.arguments), object)}
                 )
-            return Answer("answered", getattr(self._model(subject), method)(feeds, names))
+            return _answered(getattr(self._model(subject), method)(feeds, names))
         except Rejected as error:
             return Answer("rejected", message=_brief(error))
         except Unavailable as error:
@@ -51,6 +58,12 @@ class _Server:
             except Exception as error:
                 raise Unavailable(f"{subject.oracle} cannot load the model: {error}") from None
         return self._loaded[subject.key]
+
+
+def _answered(results: Mapping[str, Array | Maps]) -> Answer:
+    outputs = {name: x.values if isinstance(x, Maps) else x for name, x in results.items()}
+    keys = {name: x.keys for name, x in results.items() if isinstance(x, Maps)}
+    return Answer("answered", outputs, keys=keys)
 
 
 def _brief(error: Exception) -> str:

@@ -177,6 +177,7 @@ class Graph:
 
 
 SPARSE_PARTS = ("indices", "values", "dense_shape")
+Keys = tuple[int, ...] | tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -189,6 +190,7 @@ class Spec:
     aliases: tuple[str, ...] = ()  # other names for it, or for its three parts
     default: Array | None = field(default=None, compare=False)  # makes an input optional
     dim_names: tuple[str | None, ...] = ()
+    keys: Keys | None = None  # of a ZipMap output: the class of each column
 
     def part_types(self) -> list[TensorType]:
         if not self.sparse:

@@ -14,8 +14,8 @@ from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Module, Source, Spec, Value
 from sparsejit.converter.ir.graph import MAX_RANK, SPARSE_PARTS
 from sparsejit.converter.lowering import Known, Lowering, NeedsInputs, Refused, declare_inputs
-from sparsejit.converter.onnx import interface, registry, standard
-from sparsejit.converter.onnx.graphs import read_model
+from sparsejit.converter.onnx import interface, maps, registry, standard
+from sparsejit.converter.onnx.graphs import OnnxGraph, read_model
 from sparsejit.converter.onnx.scope import Conversion, Scope, TooLarge, dense
 from sparsejit.converter.onnx.tensors import DTYPES, Sparse, Unreadable, type_name
 
@@ -56,7 +56,7 @@ class OnnxFrontEnd:
         self._flat = {k: v for k, v in self._input_specs().items() if outputs is None or k in used}
         self.signature_name = interface.signature(self.model.metadata.get(interface.METADATA_KEY))
         self.inputs = self._restored(self._flat, "inputs")
-        self._declared = {k: _spec(k, graph.types[k]) if k in graph.types else None for k in names}
+        self._declared = _output_specs(graph, names)
         typed = {k: spec for k, spec in self._declared.items() if spec is not None}
         self.outputs = self._restored(typed, "outputs")
         if len(typed) < len(names):
@@ -129,6 +129,18 @@ def supported_ops() -> list[str]:
     schemas = filter(standard.has_body, defs.get_all_schemas())
     expanded = {f"{s.domain}::{s.name}".removeprefix("::") for s in schemas}
     return sorted((registry.LOWERINGS.keys() | expanded) - registry.REFUSALS.keys())
+
+
+def _output_specs(graph: OnnxGraph, names: list[str]) -> dict[str, Spec | None]:
+    """As the file declares them, if it does."""
+    zipped = maps.zipped_tensors(graph, names)
+
+    def declared(name: str) -> Spec | None:
+        if name in zipped:
+            return Spec(ir.FLOAT32, (None, len(zipped[name])), keys=zipped[name])
+        return _spec(name, graph.types[name]) if name in graph.types else None
+
+    return {name: declared(name) for name in names}
 
 
 def _spec(name: str, proto: onnx.TypeProto) -> Spec:

@@ -95,6 +95,7 @@ class _Decoder:
 
     def _spec(self, entry: Any) -> Spec:
         default = None if entry.get("default") is None else self._tensor(entry, "default")
+        keys = field(entry, "keys", list[int] | list[str] | None)
         spec = Spec(
             dtype_field(entry),
             shape_field(entry),
@@ -102,7 +103,10 @@ class _Decoder:
             tuple(field(entry, "aliases", list[str])),
             default,
             tuple(field(entry, "dim_names", list[str | None])),
+            None if keys is None else tuple(keys),
         )
+        if keys is not None and not _has_a_key_for_each_column(spec, keys):
+            raise ModelError(f"the keys of '{entry['name']}' do not name the columns of {spec}")
         if default is not None and not _fits(TensorType(default.dtype, default.shape), spec):
             raise ModelError(f"the default of '{entry['name']}' is not of type {spec}")
         return spec
@@ -162,6 +166,11 @@ class _Decoder:
         except (ValueError, OverflowError):
             pass
         raise ModelError(f"{reprlib.repr(attr)} is not an attribute")
+
+
+def _has_a_key_for_each_column(spec: Spec, keys: list[Any]) -> bool:
+    is_matrix = not spec.sparse and spec.dtype == ir.FLOAT32 and len(spec.shape or ()) == 2
+    return is_matrix and 0 < len(keys) == len(set(keys)) and (spec.shape or ())[1] == len(keys)
 
 
 def _type(entry: Any) -> TensorType:

@@ -68,7 +68,7 @@ class _Encoder:
             "aliases": spec.aliases,
             "default": None if spec.default is None else self._tensor(spec.default),
             "dim_names": spec.dim_names,
-        }
+        } | ({} if spec.keys is None else {"keys": spec.keys})
 
     def _graph(self, graph: Graph) -> dict[str, Any]:
         defined = [*graph.inputs, *(output for node in graph.nodes for output in node.outputs)]

@@ -115,7 +115,9 @@ class Inspection:
 
 def _specs(specs: Mapping[str, Spec]) -> dict[str, Any]:
     return {
-        k: describe(s.dtype, s.shape, s.sparse, s.default is not None) for k, s in specs.items()
+        k: describe(s.dtype, s.shape, s.sparse, s.default is not None)
+        | ({} if s.keys is None else {"keys": list(s.keys)})
+        for k, s in specs.items()
     }
 
 

@@ -15,6 +15,7 @@ from sparsejit.converter.atomic import atomic_path
 from sparsejit.scoring.formats import STANDARD_STREAM
 
 _WEIGHTS_SHOWN = 20
+_KEYS_SHOWN = 10
 
 
 def inspect(
@@ -75,7 +76,7 @@ def _report(facts: Mapping[str, Any]) -> Iterator[str]:
     for role in ("inputs", "outputs"):
         yield f"\n{role.capitalize()}"
         yield from table(
-            (name, "sparse " * spec["sparse"] + _type(spec), "optional" * spec["optional"])
+            (name, "sparse " * spec["sparse"] + _type(spec), _remark(spec))
             for name, spec in facts[role].items()
         )
     for name, features in (facts["features"] or {}).items():
@@ -91,6 +92,13 @@ def _type(tensor: Mapping[str, Any]) -> str:
     from sparsejit.converter.ir import format_shape
 
     return tensor["dtype"] + format_shape(tensor["shape"])
+
+
+def _remark(spec: Mapping[str, Any]) -> str:
+    if "keys" not in spec:
+        return "optional" if spec["optional"] else ""
+    shown = ", ".join(map(repr, spec["keys"][:_KEYS_SHOWN]))
+    return f"keys {shown}" + ", ... (--json lists all)" * (len(spec["keys"]) > _KEYS_SHOWN)
 
 
 def _counts(counts: Mapping[str, int]) -> list[str]:

@@ -13,7 +13,7 @@ from sparsejit.converter.atomic import atomic_path
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Array, Module, Spec, TensorType
 from sparsejit.converter.lowering import Unsupported
-from sparsejit.converter.onnx import interface
+from sparsejit.converter.onnx import interface, maps
 from sparsejit.converter.onnx.export.primitives import IR_VERSION, OPSETS
 from sparsejit.converter.onnx.export.rules.text import require_utf8
 from sparsejit.converter.onnx.export.writer import (
@@ -74,7 +74,11 @@ def _build(module: Module) -> tuple[ModelProto, dict[str, Array]]:
         raise refusal
     given = dict(zip(inputs, tensors, strict=True))
     for name, result, value in zip(list(outputs), results, graph.outputs, strict=True):
-        if name not in inputs:
+        keys = module.outputs[name].keys if name in module.outputs else None
+        if keys is not None:
+            node, outputs[name] = maps.zip_map(writer.after_checks(result, value.dtype), name, keys)
+            writer.scope.nodes.append(node)
+        elif name not in inputs:
             op_type = "Optional" if _is_optional(outputs[name]) else "Identity"
             checked = writer.after_checks(result, value.dtype)
             writer.scope.nodes.append(helper.make_node(op_type, [checked], [name]))

@@ -11,7 +11,7 @@ from sparsejit.converter.ir import Array, Value
 from sparsejit.converter.lookup import key_positions, last_of_each
 from sparsejit.converter.lowering import Unsupported
 from sparsejit.converter.onnx.operands import choose, require_choice, to_matrix
-from sparsejit.converter.onnx.registry import lowers, refuse
+from sparsejit.converter.onnx.registry import lowers
 from sparsejit.converter.onnx.scope import Site
 
 Floats = tuple[float, ...]
@@ -218,9 +218,3 @@ def linear_classifier(
     scores = _scores(x, coefficients, intercepts, len(labels))
     best = ir.gather(labels, ir.arg_reduce(scores, kind="max", axis=1))
     return [best, choose("post_transform", post_transform, _POST_TRANSFORMS)(scores)]
-
-
-refuse(
-    "maps are not supported; skl2onnx leaves ZipMap out with options={'zipmap': False}",
-    "ai.onnx.ml::ZipMap ai.onnx.ml::CastMap ai.onnx.ml::DictVectorizer",
-)
