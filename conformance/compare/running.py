@@ -32,8 +32,9 @@ def read_model(
 
 
 def poisoned(device: Any, kernels: native.Kernels) -> Options:
-    """Options under which padding that leaks shows."""
-    return Options(device, kernels, smallest_bucket=_SMALLEST_POISONED, poison=True)
+    """Options under which padding that leaks shows. Portable kernels run as on an accelerator."""
+    narrow = kernels == "portable"
+    return Options(device, kernels, smallest_bucket=_SMALLEST_POISONED, narrow=narrow, poison=True)
 
 
 def describe(options: Options) -> str:

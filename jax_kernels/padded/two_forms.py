@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 from jax import Array
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jax.interpreters import ad, batching, mlir
 
 from jax_kernels.padded import primitives
@@ -83,6 +84,16 @@ def bind(kernel: Kernel, *operands: Any) -> Any:
     results, result_tree = jax.tree.flatten(shapes)
     call = _Call(kernel, tree, result_tree, tuple((x.shape, x.dtype) for x in results))
     return jax.tree.unflatten(result_tree, _kernel_p.bind(*leaves, call=call))
+
+
+def portable_jaxpr(equation: JaxprEqn) -> ClosedJaxpr | None:
+    """What the equation computes, if it is a kernel's."""
+    if equation.primitive is not _kernel_p:
+        return None
+    call = equation.params["call"]
+    with call.kernel.settings.entered():
+        portable = jax.make_jaxpr(functools.partial(call.run, call.kernel.portable))
+        return portable(*(x.aval for x in equation.invars))
 
 
 def _types(*operands: Any, call: _Call) -> list[Any]:

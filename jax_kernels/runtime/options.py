@@ -17,6 +17,8 @@ class Options:
     smallest_bucket: int = 1
     # For a job that ends, where time in all matters more than that of a call.
     thrifty: bool = False
+    # Hold int64 values in 32 bits where they fit. Always so on an accelerator.
+    narrow: bool = False
     # For tests: pad every axis that can be, with NaN and huge integers, to show that none leaks.
     poison: bool = False
     # For benchmarks: pad nothing, to show what padding costs.

@@ -10,6 +10,7 @@ class Route(enum.StrEnum):
     NATIVE_PACKER = "program, C++ packer"
     PORTABLE_PACKER = "program, NumPy packer"
     WORKSPACES = "program, with scratch kept between calls"
+    NARROW = "program, with int64 inputs in 32 bits"
     HOST = "host stage"
     NATIVE_PLAN = "host stage, as one native plan"
     EVALUATORS = "NumPy evaluators"  # in place of a program that is not compiled yet

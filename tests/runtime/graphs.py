@@ -54,7 +54,10 @@ def assert_same_runs(run, reference, cases):
 
 
 def assert_jit_agrees(graph, cases, kernels="native", demoted=()):
-    executable = Pipeline(graph, Options(kernels=kernels, poison=True, smallest_bucket=8))
+    executable = Pipeline(
+        graph,
+        Options(kernels=kernels, narrow=kernels == "portable", poison=True, smallest_bucket=8),
+    )
     assert_same_runs(executable, Interpreter(graph, bind_host_op), cases)
     assert [node.op for node in executable.demoted] == list(demoted)
     return executable

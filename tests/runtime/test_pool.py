@@ -295,7 +295,7 @@ def test_a_model_that_always_broadcasts_soon_runs_one_tight_program():
     run = Pipeline(build(lambda x, y: ir.tanh(x * y), f32(None, 256), f32(None, 256)))
     for _ in range(60):
         run([floats(520, 256), floats(1, 256)])
-    assert all(program.plan.broadcasting for program in run.stages[0].programs)
+    assert all(program.plan.general for program in run.stages[0].programs)
     assert last_used(run).plan.capacities[0] <= 560
 
 

@@ -47,6 +47,8 @@ class Pipeline:
         device = find_device(options.device)
         self.weights = MeshWeights(device, graph) if isinstance(device, Mesh) else Weights(device)
         smallest = max(options.smallest_bucket, self.weights.smallest_bucket)
+        narrow = options.narrow or self.weights.device.platform != "cpu"
+        options = dataclasses.replace(options, narrow=narrow)
         self.graph, self.options = graph, dataclasses.replace(options, smallest_bucket=smallest)
         self.compiler = compiler or Compiler(options)
         self.symbols = Symbols()

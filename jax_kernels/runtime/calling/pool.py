@@ -20,6 +20,7 @@ from jax_kernels.runtime.calling.seats import DEAR, Seat, Seats
 from jax_kernels.runtime.compiling.compiler import Compiler, Order
 from jax_kernels.runtime.devices.placement import Weights
 from jax_kernels.runtime.host.runner import HostRunner
+from jax_kernels.runtime.narrowing.inputs import wide_sites
 from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.routes import Route, note
 from jax_kernels.runtime.sizes.kinds import Kind, Role, SizeReader
@@ -88,7 +89,7 @@ class Pool:
         if outcome is None or outcome.outputs is None:
             inputs = self._typed(inputs)
             attempt = functools.partial(self._attempt, inputs)
-            outcome = settle(Demand(*self._sizes(inputs), batch()), attempt, outcome)
+            outcome = settle(self._demand(inputs, batch()), attempt, outcome)
         outputs: list[Array] = outcome.outputs
         return outputs
 
@@ -99,7 +100,7 @@ class Pool:
         rungs: list[tuple[Plan, Work]] = []
         outputs = []
         for inputs, batch in zip(map(self._typed, examples), batches, strict=True):
-            demand = Demand(*self._sizes(inputs), batch)
+            demand = self._demand(inputs, batch)
             attempt = functools.partial(self._attempt, inputs, wait=True)
             outputs.append(settle(demand, attempt).outputs)
             seat = next(self.seats.fitting(inputs, demand), self.seats.in_order[0])
@@ -128,6 +129,12 @@ class Pool:
     def _typed(self, inputs: Sequence[Array]) -> list[Array]:
         return [np.asarray(x, y.dtype) for x, y in zip(inputs, self.graph.inputs, strict=True)]
 
+    def _demand(self, inputs: list[Array], batch: int) -> Demand:
+        demand = Demand(*self._sizes(inputs), batch)
+        if self._options.narrow:
+            demand.general |= wide_sites(inputs, dict(demand.kind.shapes))
+        return demand
+
     def _policy(self, kind: Kind) -> Policy:
         if kind not in self._policies:
             self._policies[kind] = Policy(kind, self._options)
@@ -141,9 +148,7 @@ class Pool:
         if outcome.outputs is not None:
             self.seats.note_success(seat)
             if seat.recurrence.is_due():
-                demand = (
-                    known if isinstance(known, Demand) else Demand(*self._sizes(inputs), known())
-                )
+                demand = known if isinstance(known, Demand) else self._demand(inputs, known())
                 learn(demand, outcome)
                 self._observe(seat, inputs, demand)
         elif (failure := outcome.failure()) is not None and failure.kind != "error":
@@ -235,7 +240,7 @@ class Pool:
             other
             for other in self.seats.fitting(inputs, demand)
             if other.program.cost < program.cost
-            and other.program.plan.broadcasting >= program.plan.broadcasting
+            and other.program.plan.general >= program.plan.general
         )
         if passed_over := next(cheaper, None):
             self.seats.weigh(passed_over, -1)

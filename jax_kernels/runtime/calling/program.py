@@ -22,6 +22,7 @@ class Program:
     least: tuple[int, ...]
     most: tuple[int, ...]
     inputs: Layout  # the sizes and a seed, then each input that is not a shape
+    narrow_inputs: tuple[int, ...]  # the positions of the int64 inputs that it takes as int32
     outputs: Layout  # the status, then each output
     lengths: tuple[tuple[int, ...], ...]  # for each axis of each output, its word of status, or -1
     reports: tuple[Report, ...]
@@ -46,7 +47,7 @@ class Program:
 
     def has_room(self, demand: Demand) -> bool:
         """As far as is known, for a request whose inputs fit."""
-        return demand.broadcasting <= self.plan.broadcasting and all(
+        return demand.general <= self.plan.general and all(
             (guess.length(site, demand) or 0) <= guess.capacity
             for site, guess in self.guesses.items()
         )

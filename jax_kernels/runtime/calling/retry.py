@@ -49,7 +49,7 @@ def settle(
 
 def learn(demand: Demand, outcome: Outcome, failure: Report | None = None) -> None:
     if failure is not None and failure.kind == "broadcast":
-        demand.broadcasting.add(failure.site)
+        demand.general.add(failure.site)
     for report, length in outcome.lengths():
         assert report.guess is not None
         if report.guess.looped and report is not failure:

@@ -12,11 +12,12 @@ from jax_kernels.runtime.calling.lanes import Lane, LendingLane, ResidentLane, i
 from jax_kernels.runtime.calling.program import Program
 from jax_kernels.runtime.calling.retry import Outcome
 from jax_kernels.runtime.devices.placement import Weights
+from jax_kernels.runtime.narrowing.inputs import narrowed_inputs
 from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.routes import Route, note
 from jax_kernels.runtime.staging.settings import apart
 from jax_kernels.runtime.staging.tensor import poison_of
-from sparsejit.converter.ir import Array, Graph
+from sparsejit.converter.ir import INT32, Array, Graph
 from sparsejit.converter.passes.rewriting import holds
 
 _LARGEST_RESIDENT = 1 << 18  # bytes of inputs, which a program then keeps for each of its callers
@@ -37,7 +38,11 @@ class Runner:
         kind, layout = program.plan.kind, program.inputs
         shapes, places = dict(kind.shapes), iter(range(1, len(layout.places)))
         inputs = [
-            (x.dtype, rank, 0 if i in shapes else next(places))
+            (
+                INT32 if i in program.narrow_inputs else x.dtype,
+                rank,
+                0 if i in shapes else next(places),
+            )
             for i, (x, rank) in enumerate(zip(graph.inputs, kind.ranks, strict=True))
         ]
         paddings = [
@@ -47,13 +52,16 @@ class Runner:
         self._pack = routines.Packer(
             layout.buffers, layout.places, inputs, program.least, program.most, paddings
         )
-        self.fits = self._pack.fits
+        self.fits = self._fits_narrowed if program.narrow_inputs else self._pack.fits
         flags, layout = [report.start for report in program.reports], program.outputs
         self._unpack = routines.Unpacker(layout.buffers, layout.places, flags, program.lengths)
 
     def __call__(self, inputs: Sequence[Array]) -> Outcome:
         """For inputs that fit. The outputs are None if a report is set."""
         note(self._route)
+        if self.program.narrow_inputs:
+            note(Route.NARROW)
+            inputs = narrowed_inputs(inputs, self.program.narrow_inputs) or inputs
         try:
             lane = self._idle.pop()
         except IndexError:
@@ -69,6 +77,10 @@ class Runner:
             self._idle.append(lane)
         # The status comes first in the first buffer.
         return Outcome(self._unpack(results), self.program.reports, results[0])
+
+    def _fits_narrowed(self, inputs: Sequence[Array]) -> bool:
+        narrowed = narrowed_inputs(inputs, self.program.narrow_inputs)
+        return narrowed is not None and self._pack.fits(narrowed)
 
     def _new_lane(self) -> Lane:
         parts = self.program, self._weights, self.arguments

@@ -18,6 +18,9 @@ from jax_kernels.runtime.calling.program import Program
 from jax_kernels.runtime.devices import workspaces
 from jax_kernels.runtime.devices.placement import Weights
 from jax_kernels.runtime.devices.xla_options import compile_for
+from jax_kernels.runtime.narrowing.inputs import LARGEST_NARROW, wide_site
+from jax_kernels.runtime.narrowing.intervals import hull
+from jax_kernels.runtime.narrowing.rewriting import narrowed, within
 from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.sizes.formulas import Place
 from jax_kernels.runtime.sizes.plan import Plan
@@ -60,7 +63,7 @@ def lowered_for(
     platforms: Sequence[str], graph: Graph, plan: Plan, weights: Weights, options: Options
 ) -> dict[str, str]:
     """The program as StableHLO for each platform, which need not be present."""
-    function = _Function(graph, plan, weights, options)
+    function = _Function(graph, plan, weights, dataclasses.replace(options, narrow=True))
     types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in function.types]
     with staging_settings(options.kernels):
         jitted = jax.jit(lambda *arguments: function(*arguments)[0])
@@ -89,9 +92,16 @@ class _Function:
         self._bounds = plan.bounds()
         self._shipped = [i for i in range(len(graph.inputs)) if i not in dict(plan.kind.shapes)]
         capacities = self._per_input([most for _, most in self._bounds])
+        dtypes = {i: graph.inputs[i].dtype for i in self._shipped}
+        self._narrow_inputs = tuple(
+            i
+            for i, dtype in dtypes.items()
+            if options.narrow and dtype == ir.INT64 and wide_site(i) not in plan.general
+        )
+        dtypes |= dict.fromkeys(self._narrow_inputs, ir.INT32)
         self._inputs = Layout.of(
             [(ir.INT64, (len(self._bounds) + 1,))]
-            + [(graph.inputs[i].dtype, capacities[i]) for i in self._shipped]
+            + [(dtypes[i], capacities[i]) for i in self._shipped]
         )
         self._stored = weights.arguments_for(graph)
         buffers = [weights.request_type(dtype, size) for dtype, size in self._inputs.buffers]
@@ -135,6 +145,7 @@ class _Function:
             tuple(least for least, _ in self._bounds),
             tuple(most),
             self._inputs,
+            self._narrow_inputs,
             findings.outputs,
             findings.lengths,
             findings.reports,
@@ -159,11 +170,26 @@ class _Function:
             )
 
     def __call__(self, *arguments: Any) -> tuple[list[Any], _Findings]:
+        if not self._options.narrow:
+            return self._trace(*arguments)
+        found = []
+
+        def arrays(*arguments: Any) -> list[Any]:
+            results, findings = self._trace(*arguments)
+            found.append(findings)
+            return results
+
+        return narrowed(arrays, *arguments), found[0]
+
+    def _trace(self, *arguments: Any) -> tuple[list[Any], _Findings]:
         buffers = len(self._inputs.buffers)
-        sizes, *data = self._inputs.split(arguments[:buffers])
+        sizes, *shipped = self._inputs.split(arguments[:buffers])
+        data = dict(zip(self._shipped, shipped, strict=True))
+        for i in self._narrow_inputs:
+            data[i] = within(data[i].astype(ir.INT64), -LARGEST_NARROW, LARGEST_NARROW)
         stored = self._weights.tensors(self._stored, arguments[buffers:])
         walker = Walker(self._graph, self._plan, stored, lambda: sizes[-1], self._options.poison)
-        inputs = self._input_tensors(walker, sizes, dict(zip(self._shipped, data, strict=True)))
+        inputs = self._input_tensors(walker, sizes, data)
         try:
             outputs = walker.run(self._graph, inputs)
         except InputError as error:
@@ -188,13 +214,19 @@ class _Function:
         return [per_place[start:stop] for start, stop in itertools.pairwise(ends)]
 
     def _input_tensors(self, walker: Walker, sizes: Any, data: Mapping[int, Any]) -> list[Tensor]:
+        if self._options.narrow:  # one conversion for them all, which leaves out the seed
+            sizes = within(sizes[:-1], *hull((0, 0), *self._bounds))
+
+        def read(place: int) -> Any:
+            size = lax.index_in_dim(sizes, place, keepdims=False)
+            return within(size, *self._bounds[place]) if self._options.narrow else size
+
         @functools.cache
         def extent(place: int) -> Extent:
             least, most = self._bounds[place]
             if least == most:
                 return most
-            read = functools.partial(lax.index_in_dim, sizes, place, keepdims=False)
-            size = Size.of(Unknown(least, most, read, place))
+            size = Size.of(Unknown(least, most, functools.partial(read, place), place))
             if place in self._plan.capacities:
                 walker.meter.follow(size, place, most)
             return size

@@ -39,7 +39,13 @@ def landed(program: Program, weights: Weights, options: Options) -> Program:
 def stamp(weights: Weights, options: Options) -> dict[str, str]:
     """All that a program depends on beside its graph, under names that a message can use."""
     device = weights.device
-    settings = options.kernels, options.poison, options.exact, limits.max_loop_turns()
+    settings = (
+        options.kernels,
+        options.poison,
+        options.exact,
+        options.narrow,
+        limits.max_loop_turns(),
+    )
     return {
         "JAX version": f"{jax.__version__} {jaxlib.__version__}",
         "build of sparsejit": own_build(),

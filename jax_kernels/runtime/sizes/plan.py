@@ -20,7 +20,8 @@ class Demand:
     batch: int
     found: dict[Key, int] = field(default_factory=dict)  # lengths that a run has shown
     likely: dict[Key, int] = field(default_factory=dict)  # and those from data that was cut
-    broadcasting: set[Site] = field(default_factory=set)  # where a length of 1 met another
+    # The places that need their general form: a length of 1 met another, or an input is wide.
+    general: set[Site] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Plan:
     bucket: int  # the capacity of the batch
     capacities: Mapping[Key, int]
     exact: frozenset[int] = frozenset()  # the places that some op needs as constants
-    broadcasting: frozenset[Site] = frozenset()
+    general: frozenset[Site] = frozenset()
     lean: bool = False  # no spare room anywhere
     is_reserve: bool = False  # wanted only if there is memory for it
 
@@ -59,7 +60,7 @@ class Plan:
 
         def rest(plan: Plan) -> object:
             padded = dataclasses.replace(plan, capacities=dict.fromkeys(plan.capacities, 1))
-            return plan.kind, plan.bucket, plan.broadcasting, padded.bounds()
+            return plan.kind, plan.bucket, plan.general, padded.bounds()
 
         return rest(self) == rest(other)
 

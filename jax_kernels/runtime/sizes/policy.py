@@ -109,7 +109,7 @@ def like_example(example: Demand, batch: int, growing: set[Site], visible: set[i
             )
         else:
             capacities[site] = width_room(math.ceil(WARM_SPARE * length))
-    return Plan(Kind(), (), batch, batch, capacities, broadcasting=frozenset(example.broadcasting))
+    return Plan(Kind(), (), batch, batch, capacities, general=frozenset(example.general))
 
 
 class Policy:
@@ -119,7 +119,7 @@ class Policy:
         self._kind, self._options = kind, options
         self._leading, self._inner = kind.own(Role.BATCH, Role.LEADING), kind.own(Role.INNER)
         self._exact: frozenset[int] = frozenset()
-        self._broadcasting: frozenset[Site] = frozenset()
+        self._general: frozenset[Site] = frozenset()
         self._lists: set[int] = set()  # leading axes that have been longer than their batch
         self._first_widths: dict[int, int | None] = {}
         self._varying = set(self._inner if options.poison else ())
@@ -127,7 +127,7 @@ class Policy:
     def adopt(self, plan: Plan) -> None:
         """Take note of what compiling this plan has shown."""
         self._exact |= plan.exact
-        self._broadcasting |= plan.broadcasting
+        self._general |= plan.general
 
     def coarse(
         self,
@@ -204,8 +204,8 @@ class Policy:
         bucket: int,
         capacities: Mapping[Key, int],
     ) -> Plan:
-        broadcasting = self._broadcasting | demand.broadcasting
-        plan = Plan(self._kind, tuple(sizes), batch, bucket, capacities, broadcasting=broadcasting)
+        general = self._general | demand.general
+        plan = Plan(self._kind, tuple(sizes), batch, bucket, capacities, general=general)
         return plan.with_exact(self._exact)
 
     def _axis_rooms(

@@ -24,7 +24,7 @@ def broadcast_lengths(context: Context, a: Extent, b: Extent) -> Extent:
         return b if a == 1 else a
     what, site = "shapes cannot be broadcast together", context.site("broadcast")
     equal, either_is_one = facts.equal(a, b), facts.maximum(facts.equal(a, 1), facts.equal(b, 1))
-    if equal != 0 and site not in context.plan.broadcasting:
+    if equal != 0 and site not in context.plan.general:
         context.expect_no_broadcast(site, facts.minimum(1 - equal, either_is_one))
         return context.unify(a, b, what)
     context.require(facts.maximum(equal, either_is_one), f"{what}: sizes {{0}} and {{1}}", a, b)

@@ -1,0 +1,40 @@
+"""A program's int64 inputs travel as int32, unless a request has shown that they are too large."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from jax_kernels.runtime.sizes.work import Site
+from sparsejit.converter import ir
+from sparsejit.converter.ir import Array
+
+# Half of what 32 bits hold, so that an id plus an offset fits too.
+LARGEST_NARROW = (1 << 30) - 1
+
+
+def wide_site(position: int) -> Site:
+    """The name under which a plan gives this input all 64 bits."""
+    return -1, "wide", position
+
+
+def wide_sites(arrays: Sequence[Array], shapes: Collection[int]) -> set[Site]:
+    """Those that the request needs. `shapes` are the inputs that travel among its sizes."""
+    return {
+        wide_site(i)
+        for i, x in enumerate(arrays)
+        if i not in shapes and x.dtype == ir.INT64 and not _is_small(x)
+    }
+
+
+def narrowed_inputs(arrays: Sequence[Array], positions: Sequence[int]) -> list[Array] | None:
+    """With int32 at these positions, or None if one of them holds something else or too much."""
+    narrowed = list(arrays)
+    for i in positions:
+        if arrays[i].dtype != ir.INT64 or not _is_small(arrays[i]):
+            return None
+        narrowed[i] = np.asarray(arrays[i], np.int32)
+    return narrowed
+
+
+def _is_small(x: Array) -> bool:
+    return not x.size or bool(x.min() >= -LARGEST_NARROW and x.max() <= LARGEST_NARROW)
