@@ -60,8 +60,9 @@ def check_node(node: OnnxNode, operands: Sequence[Any], opset: int) -> None:
     # An operand is also absent where the caller of a function has left it out.
     for place, operand in enumerate(operands):
         parameter = schema.inputs[min(place, len(schema.inputs) - 1)]
-        is_loose = parameter.option.name == "Optional" or not parameter.is_homogeneous
-        if operand is None and (parameter.option.name == "Single" or not is_loose):
+        kind = parameter.option.name
+        is_needed = kind == "Single" or (kind == "Variadic" and parameter.is_homogeneous)
+        if operand is None and is_needed:
             raise Unsupported(f"malformed node: input '{parameter.name}' is missing")
     declared = schema.attributes
     for name, attr in node.attrs.items():

@@ -26,8 +26,13 @@ def cumulative(x: ArrayLike, kind: str = "sum", axis: int = 0, count: Count = No
     return out
 
 
+def _lines(x: Array, axis: int) -> Array:
+    """As [before, along, after]."""
+    return x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
+
+
 def _native_cumulative(x: Array, steps: Array, *, kind: str, axis: int) -> Array:
-    lines = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
+    lines = _lines(x, axis)
     result, mode = jax.ShapeDtypeStruct(lines.shape, x.dtype), list(_SCANS).index(kind)
     return dispatch.call("cumulative", [result], lines, steps, mode=mode)[0].reshape(x.shape)
 
@@ -50,7 +55,7 @@ def arg_extreme(x: ArrayLike, kind: str, axis: int, count: Count = None) -> Arra
 
 
 def _native_extreme(x: Array, steps: Array, *, kind: str, axis: int) -> Array:
-    lines = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
+    lines = _lines(x, axis)
     result = jax.ShapeDtypeStruct(x.shape[:axis] + x.shape[axis + 1 :], widest_int())
     return dispatch.call("arg_extreme", [result], lines, steps, mode=kind == "max")[0]
 

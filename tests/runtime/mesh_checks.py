@@ -38,7 +38,8 @@ def main():
         ((4,), ("model",)),
     ]:
         mesh = jax.make_mesh(shape, names)
-        run = Pipeline(graph, Options(mesh, poison=True))
+        as_on_accelerators = shape == (2, 2)
+        run = Pipeline(graph, Options(mesh, narrow=as_on_accelerators, poison=True))
         assert_same_runs(run, Interpreter(graph), cases)
         runner = run.stages[0].seats.in_order[0].runner
         share = -(-ROWS // mesh.shape.get("model", 1))
