@@ -3,11 +3,13 @@
 import abc
 import enum
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from sparsejit.converter import ir
 from sparsejit.converter.errors import Error, ModelError, UnsupportedOpError
-from sparsejit.converter.ir import Graph, NeedsStatic, Node, Value
+from sparsejit.converter.ir import Dim, Graph, NeedsStatic, Node, Shape, Value
 from sparsejit.converter.lowering import Lowering, Unsupported
 
 _Item = TypeVar("_Item")
@@ -25,10 +27,25 @@ class Storage(enum.Enum):
         return str(self)
 
 
+class Stated(NamedTuple):
+    """What a file says of one result of a node. A front end's site has `stated_results()`."""
+
+    dtype: np.dtype | None = None
+    shape: Shape = None
+
+
 def grouped(storages: Mapping[str, Storage], flat: Iterable[_Item]) -> dict[str, list[_Item]]:
     """The tensors of each input, or of each output."""
     rest = iter(flat)
     return {name: [next(rest) for _ in storage.value] for name, storage in storages.items()}
+
+
+def labels(storages: Mapping[str, Storage]) -> list[str]:
+    return [
+        name if storage is Storage.DENSE else f"{name}.{part}"
+        for name, storage in storages.items()
+        for part in storage.value
+    ]
 
 
 def array_dims(storage: Storage, count: Any, shape: Sequence[Any]) -> list[tuple[Any, ...]]:
@@ -42,6 +59,17 @@ def array_dims(storage: Storage, count: Any, shape: Sequence[Any]) -> list[tuple
             return [(None if shape[0] is None else shape[0] + 1,), (count,), (count,)]
         case Storage.ROW_SPARSE:
             return [(count,), (count, *shape[1:])]
+
+
+def known_sizes(storage: Storage, parts: Sequence[Value]) -> list[Dim]:
+    """The number of entries, then the shape."""
+    if storage is Storage.DENSE:
+        return [0, *parts[0].dims]
+    indices, values, shape = parts[-3:]
+    dims = [None if d is None else max(d, 0) for d in shape.known_elements() or ()]
+    if storage is Storage.ROW_SPARSE:
+        dims[1:] = map(ir.first_known, values.dims[1:], dims[1:])
+    return [ir.first_known(indices.dim(0), values.dim(0)), *dims]
 
 
 def checked(what: str, storage: Storage, parts: Sequence[Value]) -> list[Value]:
@@ -94,7 +122,7 @@ def _check_pointers(what: str, indptr: Value, count: Value) -> None:
 
 
 class CustomLowering(Lowering, abc.ABC):
-    """Lowers a registered op to a `custom` node."""
+    """Lowers a registered op to a `custom` or a `host_custom` node."""
 
     inputs: Mapping[str, Storage]
     outputs: Mapping[str, Storage]
@@ -104,16 +132,22 @@ class CustomLowering(Lowering, abc.ABC):
         """Make a node that was read from a file run this op, or raise if it does not fit."""
 
 
+def custom_nodes(graph: Graph) -> list[Node]:
+    return [node for node in graph.walk() if node.op in ("custom", "host_custom")]
+
+
 def adopt_custom_nodes(graph: Graph, lowerings: Mapping[str, Lowering]) -> None:
     """A file holds only the names of its custom ops. Each must be registered by now."""
     ops: dict[str, list[str]] = {}
     reasons = {}
-    for node in (node for node in graph.walk() if node.op == "custom"):
+    for node in custom_nodes(graph):
         name = node.attrs["name"]
         lowering = lowerings.get(name)
         try:
             if not isinstance(lowering, CustomLowering):
-                raise Unsupported("a custom op: call sparsejit.register_op before loading")
+                raise Unsupported(
+                    "a custom op: call sparsejit.register_op before loading, or pass --plugin"
+                )
             lowering.adopt(node)
         except (Unsupported, NeedsStatic, Error) as error:
             ops.setdefault(name, []).append(node.source.name)

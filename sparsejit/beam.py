@@ -18,6 +18,7 @@ from jax_kernels.runtime import Options
 from sparsejit.converter import remote
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.locating import locate
+from sparsejit.custom_ops import import_ops, modules_of_ops
 from sparsejit.model import Model
 from sparsejit.pickling import Source
 from sparsejit.scoring.documents import named
@@ -79,6 +80,7 @@ class ModelHandler(base.ModelHandler[Any, Any, _Loaded]):
         self._copies, self._is_shared = model_copies or 1, large_model or model_copies is not None
         self._env_vars = dict(env_vars or {})  # Beam sets them before it loads the model
         self._path, self._options = _located(os.fspath(path)), (signature, outputs, device)
+        self._op_modules = modules_of_ops()
         # Left to itself, Beam tries sizes all over the range, and each bucket costs a compilation.
         self._batching: dict[str, Any] = {
             "min_batch_size": batch_size,
@@ -89,6 +91,7 @@ class ModelHandler(base.ModelHandler[Any, Any, _Loaded]):
 
     def load_model(self) -> _Loaded:
         """Beam calls this once in each worker process, or once for each shared copy."""
+        import_ops(self._op_modules)
         signature, outputs, device = self._options
         source = Source(locate(self._path, _store_for(self._path)), signature, outputs)
         return _Loaded(Model(source.read(), Options(device)))

@@ -1,5 +1,7 @@
-"""Supplying a JAX function for an op of a TensorFlow or an ONNX graph."""
+"""Supplying a function for an op of a TensorFlow or an ONNX graph."""
 
+import importlib
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -12,6 +14,7 @@ from sparsejit.converter.errors import Error
 from sparsejit.converter.onnx.importer import supported_ops
 from sparsejit.converter.tf import registry
 
+_log = logging.getLogger(__name__)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -21,8 +24,9 @@ def register_op(
     inputs: Mapping[str, Storage],
     outputs: Mapping[str, Storage],
     override: bool = False,
+    example: Mapping[str, Any] | None = None,
 ) -> Callable[[_Function], _Function]:
-    """A decorator that makes a JAX function the op `name` of every model loaded from now on.
+    """A decorator that makes a function the op `name` of every model loaded from now on.
 
         @register_op("Scale", inputs={"x": Storage.COO}, outputs={"y": Storage.COO})
         def scale(x, factor=1.0):
@@ -33,6 +37,10 @@ def register_op(
     a dict of its outputs. It sees exact sizes, unless it accepts padding in an input `x` by taking
     `x_count` or `x_shape`. It sizes an output `y` by returning `y_count` or `y_shape`, and may take
     a `capacity` that grows until its counts fit.
+
+    That function is JAX. Where the node takes or gives strings, it is any Python: it runs on the
+    host, on NumPy arrays of exact sizes, in which strings are `bytes`. If the model's file does
+    not state the types of its results, it is called at load, on `example` or on made-up inputs.
 
     A name that is built in, or registered already, needs `override`.
     """
@@ -48,10 +56,12 @@ def register_op(
             raise Error(f"the {role} of '{name}' must map names to a Storage, not {storages!r}")
     if not outputs:
         raise Error(f"'{name}' must have an output")
+    if example is not None and not (isinstance(example, Mapping) and {*example} <= {*inputs}):
+        raise Error(f"the example of '{name}' must map some of {list(inputs)} to their values")
 
     def register(function: _Function) -> _Function:
         _require_free(name, override)
-        LOWERINGS[name] = FunctionLowering(CustomOp(name, function, inputs, outputs))
+        LOWERINGS[name] = FunctionLowering(CustomOp(name, function, inputs, outputs, example))
         return function
 
     return register
@@ -61,6 +71,23 @@ def unregister_op(name: str) -> None:
     """Undo `register_op`. Models that are already loaded keep the op."""
     if LOWERINGS.pop(name, None) is None:
         raise Error(f"no op is registered as '{name}'")
+
+
+def modules_of_ops() -> dict[str, str]:
+    """For each registered op, the module of its function, which another process may import."""
+    functions = {k: v.op.function for k, v in LOWERINGS.items() if isinstance(v, FunctionLowering)}
+    modules = {name: getattr(function, "__module__", None) for name, function in functions.items()}
+    return {name: module for name, module in modules.items() if module and module != "__main__"}
+
+
+def import_ops(modules: Mapping[str, str]) -> None:
+    """Register here what `modules_of_ops` found in another process."""
+    for name, module in modules.items():
+        if name not in LOWERINGS:
+            try:
+                importlib.import_module(module)
+            except ImportError as error:  # a model that needs the op is then refused
+                _log.warning("cannot import %s, for the op '%s': %s", module, name, error)
 
 
 def _require_free(name: str, override: bool) -> None:

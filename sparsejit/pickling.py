@@ -2,13 +2,13 @@
 
 import dataclasses
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 
 from jax_kernels.runtime import CUSTOM_LOWERINGS, Options, Session, bind_host_op, forks
-from sparsejit.converter.custom import adopt_custom_nodes
+from sparsejit.converter.custom import adopt_custom_nodes, custom_nodes
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.loading import PathLike, read_model
 from sparsejit.converter.locating import Located
@@ -16,6 +16,7 @@ from sparsejit.converter.lowering import FrontEnd
 from sparsejit.converter.sjit.reader import read_stream
 from sparsejit.converter.sjit.writer import write_stream
 from sparsejit.converter.stored import StoredModule
+from sparsejit.custom_ops import import_ops, modules_of_ops
 
 
 class Source(NamedTuple):
@@ -37,18 +38,23 @@ class _Device(NamedTuple):
 class Packed(NamedTuple):
     model: bytes | Source  # a model that is lowered for each request has no file but its own
     options: Options
+    op_modules: Mapping[str, str] | None = None
 
 
 def pack(session: Session, source: Source | None) -> Packed:
     options = dataclasses.replace(session.options, device=_named(session.options.device))
     if source is not None and not session.has_single_graph:
-        return Packed(source, options)
-    write_stream(session.module(programs=not forks.forked), stream := io.BytesIO())
-    return Packed(stream.getvalue(), options)
+        return Packed(source, options, modules_of_ops())
+    module = session.module(programs=not forks.forked)
+    write_stream(module, stream := io.BytesIO())
+    used = {node.attrs["name"] for node in custom_nodes(module.graph)}
+    modules = {name: home for name, home in modules_of_ops().items() if name in used}
+    return Packed(stream.getvalue(), options, modules)
 
 
 def unpack(packed: Packed) -> tuple[FrontEnd, Options, Source | None]:
     options = dataclasses.replace(packed.options, device=_found(packed.options.device))
+    import_ops(packed.op_modules or {})
     if isinstance(packed.model, Source):
         return packed.model.read(), options, packed.model
     module = read_stream(io.BytesIO(packed.model))

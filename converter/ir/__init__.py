@@ -27,7 +27,14 @@ from sparsejit.converter.ir.graph import (
 )
 from sparsejit.converter.ir.op import OPS, Op
 from sparsejit.converter.ir.ops import columns, layers, records, serialized, text
-from sparsejit.converter.ir.ops.control import branch, check, custom, join_branches, loop
+from sparsejit.converter.ir.ops.control import (
+    branch,
+    check,
+    custom,
+    host_custom,
+    join_branches,
+    loop,
+)
 from sparsejit.converter.ir.ops.elementwise import *
 from sparsejit.converter.ir.ops.indexing import (
     gather,

@@ -51,6 +51,7 @@ class OnnxNode:
     outputs: tuple[str, ...]
     attrs: dict[str, Any]
     overload: str = ""
+    types: tuple[onnx.TypeProto | None, ...] = ()  # of its outputs, as the file declares them
 
     @property
     def domain(self) -> str:
@@ -203,22 +204,24 @@ class GraphReader:
             stored[name] = array if isinstance(array, Unreadable) else self._value(array, name)
         for sparse in proto.sparse_initializer:
             stored[_text(sparse.values.name)] = self._sparse(sparse, _text(sparse.values.name))
+        types = {
+            _text(info.name): _detached(info.type)
+            for info in (*proto.value_info, *proto.output, *proto.input)
+            if info.type.WhichOneof("value")
+        }
         graph = OnnxGraph(
             _names(info.name for info in proto.input),
             _names(info.name for info in proto.output),
-            [self._node(node) for node in proto.node],
+            [self._node(node, types) for node in proto.node],
             stored,
-            {
-                _text(info.name): _detached(info.type)
-                for info in (*proto.value_info, *proto.output, *proto.input)
-                if info.type.WhichOneof("value")
-            },
+            types,
         )
         self._depth -= 1
         return graph
 
     def function(self, proto: onnx.FunctionProto) -> Function:
-        body = OnnxGraph(_names(proto.input), _names(proto.output), [*map(self._node, proto.node)])
+        nodes = [self._node(node, {}) for node in proto.node]
+        body = OnnxGraph(_names(proto.input), _names(proto.output), nodes)
         defaults = {_text(attr.name): self.attribute(attr) for attr in proto.attribute_proto}
         attrs = {**dict.fromkeys(_names(proto.attribute)), **defaults}
         return Function(body, _opsets(proto.opset_import), attrs)
@@ -240,7 +243,7 @@ class GraphReader:
             return _detached(proto.tp)
         return Unreadable(f"attribute {proto.name!r} is of a kind that is not supported")
 
-    def _node(self, proto: onnx.NodeProto) -> OnnxNode:
+    def _node(self, proto: onnx.NodeProto, types: Mapping[str, onnx.TypeProto]) -> OnnxNode:
         outputs, op = _names(proto.output), _op(proto.domain, proto.op_type)
         attrs = {_text(attr.name): self.attribute(attr) for attr in proto.attribute}
         name = _text(proto.name) or next(filter(None, outputs), op)
@@ -249,7 +252,8 @@ class GraphReader:
         for attr in proto.attribute if "::" in op else ():
             if isinstance(attrs[attr.name], OnnxGraph):
                 attrs[attr.name].encoded = attr.g.SerializeToString()
-        return OnnxNode(name, op, _names(proto.input), outputs, attrs, _text(proto.overload))
+        inputs, declared = _names(proto.input), tuple(map(types.get, outputs))
+        return OnnxNode(name, op, inputs, outputs, attrs, _text(proto.overload), declared)
 
     def _sparse(self, proto: onnx.SparseTensorProto, name: str | None) -> Sparse | Unreadable:
         parts = self._tensors.sparse(proto)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sparsejit.converter import ir, limits
+from sparsejit.converter.custom import Stated
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Source, Value
 from sparsejit.converter.lowering import Lowering, Refused, Unsupported, attempt
@@ -21,7 +22,7 @@ from sparsejit.converter.onnx.graphs import (
     Opsets,
     Reference,
 )
-from sparsejit.converter.onnx.tensors import Sparse, Unreadable
+from sparsejit.converter.onnx.tensors import DTYPES, Sparse, Unreadable
 
 
 class Blocked(Exception):
@@ -58,6 +59,9 @@ class Site:
 
     def wants(self, output: int) -> bool:
         return output < len(self.node.outputs) and bool(self.node.outputs[output])
+
+    def stated_results(self) -> list[Stated]:
+        return [Stated() if type is None else _stated(type.tensor_type) for type in self.node.types]
 
     def run(self, graph: OnnxGraph, arguments: Sequence[Any]) -> list[Any]:
         """Lower one of the node's subgraphs into the current builder."""
@@ -213,6 +217,12 @@ class Scope:
         if wanted != body.outputs:
             body = dataclasses.replace(body, outputs=wanted)
         return self.results(body, [*operands, *[None] * (len(body.inputs) - len(operands))])
+
+
+def _stated(tensor: Any) -> Stated:
+    """Without the length of the first axis, which files often misstate."""
+    dims = [d.dim_value if i and d.dim_value > 0 else None for i, d in enumerate(tensor.shape.dim)]
+    return Stated(DTYPES.get(tensor.elem_type), tuple(dims) if tensor.HasField("shape") else None)
 
 
 def dense(operand: Any) -> Any:

@@ -46,6 +46,7 @@ def check(
         Path | None,
         typer.Option(metavar="DIR", help="Save the oracle's answers, for `conformance --models`."),
     ] = None,
+    plugin: options.Plugins = None,
 ) -> None:
     """Compare one model with TensorFlow and onnxruntime."""
     from sparsejit.conformance.checking import check_model
@@ -106,6 +107,7 @@ def conformance(
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JSON.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML page.")] = None,
+    plugin: options.Plugins = None,
 ) -> None:
     """Run the conformance suites."""
     from jax_kernels.runtime.devices.placement import find_device

@@ -30,6 +30,7 @@ def convert(
         str | None,
         typer.Option(metavar="FILE", help="A request, or rows, on which to measure --tables."),
     ] = None,
+    plugin: options.Plugins = None,
 ) -> None:
     """Write a model as one .sjit file that stands alone, or as ONNX."""
     if Path(out).suffix.lower() not in (".sjit", ".onnx"):

@@ -30,6 +30,7 @@ def inspect(
     example: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a request that run accepts.")
     ] = None,
+    plugin: options.Plugins = None,
 ) -> None:
     """Show what a model takes and gives, and how it would run."""
     if as_json + print_ir + [dot, example].count(STANDARD_STREAM) > 1:

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from sparsejit.cli.plugins import import_plugins
+
 ModelPath = Annotated[
     str,
     typer.Argument(
@@ -18,6 +20,14 @@ Signature = Annotated[
 Outputs = Annotated[
     list[str] | None,
     typer.Option(metavar="NAMES", help="Only these outputs. Repeat it, or separate with commas."),
+]
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="MODULE",
+        help="Import this module or .py file first, for its custom ops. May be repeated.",
+        callback=import_plugins,
+    ),
 ]
 Device = Annotated[
     str | None, typer.Option(metavar="cpu|gpu|tpu", help="Where to run. The default is JAX's.")

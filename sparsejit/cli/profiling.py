@@ -38,6 +38,7 @@ def profile(
     ] = 2.0,
     top: Annotated[int, typer.Option(min=0, metavar="N", help="How many nodes to list.")] = 15,
     as_json: Annotated[bool, typer.Option("--json", help="Print all the times as JSON.")] = False,
+    plugin: options.Plugins = None,
 ) -> None:
     """Show where the time of one request goes."""
     if not seconds > 0:

@@ -67,6 +67,7 @@ def run(
         str | None,
         typer.Option(metavar="TEXT", help="CSV: what divides the values of a list, as in a|b."),
     ] = None,
+    plugin: options.Plugins = None,
 ) -> None:
     """Run a model on a request, or on every row of some files."""
     if decimal not in (None, ".", ","):

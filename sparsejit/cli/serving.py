@@ -154,6 +154,7 @@ def serve(
     grpc_timeout_in_ms: Annotated[
         int, _flag("grpc_timeout_in_ms", "MS", "The longest that a gRPC call may take.", min=1)
     ] = Settings.grpc_timeout_in_ms,
+    plugin: options.Plugins = None,
 ) -> None:
     """Serve models to the clients of TF Serving, over REST and gRPC."""
     if model is not None and (model_base_path or model_config_file):

@@ -49,7 +49,7 @@ class _Traced(TfModel):
     def __init__(self, graph: TfModel, signature: Signature) -> None:
         self.graph, self.functions, self.producer = graph.graph, graph.functions, graph.producer
         self.initializers, self.assets, self._folder = [], {}, None
-        self._only = signature
+        self.op_defs, self._only = graph.op_defs, signature
 
     def signature_names(self) -> list[str]:
         return [CALL]

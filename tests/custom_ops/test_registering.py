@@ -115,7 +115,7 @@ def test_a_mistake_in_the_function_is_refused_at_load(function, storage, message
         ("(float[?] x) => (float[?] y) { y = my.Op<scale = 2.0>(x) }", "attribute 'scale'"),
         ("(float[?] x) => (float[?] y) { y = my.Op(x, x) }", r"operands \['x'\], but has 2"),
         ("(float[?] x) => (float[?] y) { z, y = my.Op(x) }", "output 1"),
-        ("(string[?] x) => (string[?] y) { y = my.Op(x) }", "not a tensor of numbers"),
+        ("(float[?] x) => (float[?] y) { s = SequenceEmpty() y = my.Op(s) }", "a sequence"),
     ],
 )
 def test_a_node_that_does_not_fit_is_refused(graph, message):
@@ -161,5 +161,7 @@ def test_the_ops_in_the_manual():
         i, v, s = my.Sparsify(x)
     }""")
     assert [y.tolist() for y in run(model, [[0, 0], [0, 7], [0, 0]])] == [[[1, 1]], [7], [3, 2]]
+    model = load("(string[?] x) => (string[?] w, int64[?] n) { w, n = my.MyTokenize(x) }")
+    assert [y.tolist() for y in run(model, ["a b", "c"])] == [[b"a", b"b", b"c"], [2, 1]]
     for name in ("MyTranspose", "Flip"):
         assert load(CSR_TO_CSR.replace("Op", name)).outputs["V"].dtype == np.float32

@@ -84,6 +84,18 @@ def custom(
     return results
 
 
+@core_op()
+def host_custom(
+    *operands: Value,
+    name: str,
+    attrs: tuple[tuple[str, Any], ...],
+    results: tuple[TensorType, ...],
+    signature: str,
+) -> tuple[TensorType, ...]:
+    """`custom`, where it takes or gives strings: its function is called on the host."""
+    return results
+
+
 def _build(
     function: Callable[..., Sequence[Any]], types: Sequence[TensorType] = ()
 ) -> tuple[Builder, list[Value]]:

@@ -14,7 +14,7 @@ from sparsejit.converter.tf.files.types import FunctionRef, Ref, TfGraph, TfNode
 _INDEX = re.compile(r"[0-9]{1,9}")
 _CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
 _MAX_LISTED = 4096  # tensors per function that whole-list references may stand for
-_UNORDERED = " (the file does not define its outputs)"
+UNORDERED = " (the file does not define its outputs)"
 
 
 def parse_ref(text: str) -> Ref:
@@ -134,7 +134,7 @@ class _FunctionReader:
         self._nodes = _unconnected_nodes(self._node_protos, ops)
         self._arguments: dict[str, str] = {}  # the name in the file -> one that no node has
         self._spans: dict[str, dict[str, range] | None] = {}
-        self._outputs_used: dict[str, set[tuple[str, int]]] = {}  # of ops with no definition
+        self._outputs_used: dict[str, dict[tuple[str, int], int]] = {}  # of ops with no definition
         self._listed = 0
 
     def read(self) -> TfGraph:
@@ -189,8 +189,8 @@ class _FunctionReader:
         spans = self._spans[name]
         position = int(index or 0)
         if spans is None:
-            self._outputs_used.setdefault(name, set()).add((output, position))
-            return [(name, position)]
+            used = self._outputs_used.setdefault(name, {})
+            return [(name, used.setdefault((output, position), len(used)))]
         if output not in spans or (index and position >= len(spans[output])):
             raise ModelError(f"{text!r} refers to an output that {self._nodes[name].op} lacks")
         if index:
@@ -202,10 +202,11 @@ class _FunctionReader:
 
     def _mark_unordered_ops(self) -> None:
         """Rename unknown ops with several outputs, whose order could only be guessed, so that they
-        are refused even where the user supplies the op."""
+        are refused unless a registered op names those outputs."""
         for name, used in self._outputs_used.items():
             node = self._nodes[name]
+            node.output_names = tuple(f"{arg}_{place}" if place else arg for arg, place in used)
             shapes = node.attrs.get("_output_shapes")
             several = isinstance(shapes, tuple) and len(shapes) > 1
             if several or len(used) > 1 or any(position for _, position in used):
-                node.op += _UNORDERED
+                node.op += UNORDERED

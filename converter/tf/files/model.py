@@ -69,6 +69,7 @@ class TfModel(ABC):
 
     graph: TfGraph
     functions: Mapping[str, TfGraph]
+    op_defs: OpDefs
     producer: int  # the GraphDef version
     initializers: list[str]  # nodes to run after the restore op, in order
     assets: dict[str, bytes]  # node -> the absolute path that replaces its value
@@ -137,9 +138,9 @@ class TfModel(ABC):
     def _read_graph(self, graph_def: Proto, op_defs: Sequence[Proto], source: str) -> None:
         if not graph_def.node:
             raise ModelError(f"{source} holds no TensorFlow graph")
-        self._ops = OpDefs([*op_defs, *(f.signature for f in graph_def.library.function)])
-        self.graph = read_main_graph(graph_def, self._ops)
-        self.functions = Functions(graph_def.library, self._ops)
+        self.op_defs = OpDefs([*op_defs, *(f.signature for f in graph_def.library.function)])
+        self.graph = read_main_graph(graph_def, self.op_defs)
+        self.functions = Functions(graph_def.library, self.op_defs)
         self.producer = graph_def.versions.producer
 
 
@@ -154,7 +155,7 @@ class _BareGraph(TfModel):
         return [_DEFAULT_SIGNATURE]
 
     def _signature(self, name: str, outputs: Sequence[str] | None) -> Signature:
-        return bare_graph.infer_signature(self.graph, self._ops, self.producer, outputs)
+        return bare_graph.infer_signature(self.graph, self.op_defs, self.producer, outputs)
 
 
 class _SavedModel(TfModel):

@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.protos import Proto
+from sparsejit.converter.protos.tensors import decode_dtype
 from sparsejit.converter.tf.files.types import TfNode
 
 OUTPUTS_TABLE = Path(__file__).with_name("op_outputs.txt")
@@ -44,6 +45,18 @@ class OpDefs:
                 attr.name: attr.default_value for attr in attrs if attr.HasField("default_value")
             }
         return self._defaults[op]
+
+    def output_dtypes(self, node: TfNode) -> list[Any]:
+        """Of each output, if the file defines the op."""
+        dtypes: list[Any] = []
+        for arg in self._defs[node.op].output_arg if node.op in self._defs else ():
+            if arg.type_list_attr:
+                listed = node.attrs.get(arg.type_list_attr)
+                dtypes += listed if isinstance(listed, tuple) else ()
+            else:
+                dtype = node.attrs.get(arg.type_attr) if arg.type_attr else decode_dtype(arg.type)
+                dtypes += [dtype] * (_count(node, arg.number_attr) if arg.number_attr else 1)
+        return dtypes
 
     def output_spans(self, node: TfNode) -> dict[str, range] | None:
         """The flat indices of each output argument; None for a plain or an unknown op."""

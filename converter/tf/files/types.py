@@ -32,6 +32,8 @@ class TfNode:
     inputs: list[Ref]
     controls: list[str]
     attrs: Mapping[str, Any]
+    # In a function, if the file does not define the op: the outputs in use, as refs number them.
+    output_names: tuple[str, ...] = ()
 
 
 @dataclass

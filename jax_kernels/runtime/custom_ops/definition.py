@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
@@ -19,7 +19,7 @@ from sparsejit.converter import ir
 from sparsejit.converter.custom import Storage, array_dims
 from sparsejit.converter.errors import Error, InputError, ModelError
 
-_CONTAINERS: Mapping[Storage, Any] = {
+CONTAINERS: Mapping[Storage, Any] = {
     Storage.COO: SparseTensor,
     Storage.CSR: CSRMatrix,
     Storage.ROW_SPARSE: RowSparseTensor,
@@ -47,8 +47,9 @@ class CustomOp:
         function: Callable[..., Any],
         inputs: Mapping[str, Storage],
         outputs: Mapping[str, Storage],
+        example: Mapping[str, Any] | None = None,
     ) -> None:
-        self.name, self.function = name, function
+        self.name, self.function, self.example = name, function, example
         self.inputs, self.outputs = dict(inputs), dict(outputs)
         signature = inspect.signature(function)
         try:
@@ -86,20 +87,36 @@ class CustomOp:
         self, operands: Mapping[str, Operand], attrs: Mapping[str, Any], capacity: int | None
     ) -> tuple[checkify.Error, dict[str, Operand]]:
         """Raises InputError if the function raises, and ModelError if its outputs are wrong."""
-        extras = {key: self._attribute(key, attr) for key, attr in attrs.items()}
+        extras = self.decoded(attrs)
         if capacity is not None:
             extras["capacity"] = capacity
 
         def run() -> dict[str, Operand]:
-            try:
-                returned = self.function(**self._arguments(operands), **extras)
-            except InputError:
-                raise
-            except Exception as error:
-                raise InputError(f"{self} raised {_summary(error)}") from error
-            return self._results(returned)
+            return self._results(self.invoke(self._arguments(operands) | extras))
 
         return checkify.checkify(run)()
+
+    def invoke(self, arguments: Mapping[str, Any]) -> Any:
+        try:
+            return self.function(**arguments)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"{self} raised {_summary(error)}") from error
+
+    def decoded(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: self._attribute(key, attr) for key, attr in attrs.items()}
+
+    def sizes_wanted(self, name: str, count: Any, shape: Any) -> dict[str, Any]:
+        sizes = {"count": count, "shape": shape}
+        return {f"{name}_{what}": sizes[what] for what in sizes if self.wants(name, what)}
+
+    def require_outputs(self, returned: Any, optional: Collection[str]) -> None:
+        wanted = f"{self} must return a dict of the outputs {list(self.outputs)}"
+        if not isinstance(returned, Mapping):
+            raise ModelError(f"{wanted}, not {kind_of(returned)}")
+        if not self.outputs.keys() <= returned.keys() <= {*self.outputs, *optional}:
+            raise ModelError(f"{wanted}, not of {list(returned)}")
 
     def _attribute(self, key: str, attr: Any) -> Any:
         """Files hold text as bytes, which would compare unequal to any `str` without a word."""
@@ -113,23 +130,13 @@ class CustomOp:
     def _arguments(self, operands: Mapping[str, Operand]) -> dict[str, Any]:
         arguments = {}
         for name, x in operands.items():
-            arrays, container = map(jnp.asarray, x.arrays), _CONTAINERS.get(self.inputs[name])
+            arrays, container = map(jnp.asarray, x.arrays), CONTAINERS.get(self.inputs[name])
             arguments[name] = container(*arrays, x.shape) if container else next(arrays)
-            for what, size in (("count", x.count), ("shape", x.true_shape)):
-                if self.wants(name, what):
-                    arguments[f"{name}_{what}"] = size
+            arguments |= self.sizes_wanted(name, x.count, x.true_shape)
         return arguments
 
     def _results(self, returned: Any) -> dict[str, Operand]:
-        wanted = f"{self} must return a dict of the outputs {list(self.outputs)}"
-        if not isinstance(returned, Mapping):
-            raise ModelError(f"{wanted}, not {_kind(returned)}")
-        if (
-            not self.outputs.keys()
-            <= returned.keys()
-            <= {*self.outputs, *_companions(self.outputs)}
-        ):
-            raise ModelError(f"{wanted}, not of {list(returned)}")
+        self.require_outputs(returned, optional=_companions(self.outputs))
         sizes = {key: size for key, size in returned.items() if key not in self.outputs}
         results = {}
         for name, storage in self.outputs.items():
@@ -163,8 +170,8 @@ def _companions(names: Mapping[str, Storage]) -> set[str]:
     return {f"{name}_{what}" for name in names for what in ("count", "shape")}
 
 
-def _kind(value: Any) -> str:
-    return "an array" if isinstance(value, jax.Array) else f"a {type(value).__name__}"
+def kind_of(value: Any) -> str:
+    return "an array" if isinstance(value, jax.Array | np.ndarray) else f"a {type(value).__name__}"
 
 
 def _summary(error: Exception) -> str:
@@ -177,11 +184,11 @@ def _summary(error: Exception) -> str:
 def _unpacked(storage: Storage, result: Any) -> Operand:
     if storage is Storage.DENSE:
         if not isinstance(result, jax.Array | np.ndarray | np.generic | int | float):
-            raise ModelError(f"must be an array, not {_kind(result)}")
+            raise ModelError(f"must be an array, not {kind_of(result)}")
         array = _numeric(result)
         return Operand([array], array.shape)
-    if not isinstance(result, _CONTAINERS[storage]):
-        raise ModelError(f"must be a {_CONTAINERS[storage].__name__}, not {_kind(result)}")
+    if not isinstance(result, CONTAINERS[storage]):
+        raise ModelError(f"must be a {CONTAINERS[storage].__name__}, not {kind_of(result)}")
     *parts, given_shape = result
     arrays, true_shape = list(map(_numeric, parts)), None
     if calling.is_traced(given_shape) and given_shape.ndim == 1:

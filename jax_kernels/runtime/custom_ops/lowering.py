@@ -1,5 +1,6 @@
-"""From a model's node to a `custom` node, whose result types come from tracing the function."""
+"""From a model's node to a `custom` node, typed by tracing the function, or a `host_custom`."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -7,10 +8,20 @@ import jax
 import numpy as np
 
 from jax_kernels import native
+from jax_kernels.runtime.custom_ops import host_types
 from jax_kernels.runtime.custom_ops.definition import BoundName, CustomOp, Operand
 from jax_kernels.runtime.staging.settings import staging_settings
 from sparsejit.converter import ir
-from sparsejit.converter.custom import CustomLowering, Storage, array_dims, checked, grouped
+from sparsejit.converter.custom import (
+    CustomLowering,
+    Stated,
+    Storage,
+    array_dims,
+    checked,
+    grouped,
+    known_sizes,
+    labels,
+)
 from sparsejit.converter.errors import InputError, ModelError
 from sparsejit.converter.ir import Dim, NeedsStatic, Node, TensorType, Value
 from sparsejit.converter.lowering import Unsupported
@@ -34,21 +45,47 @@ class FunctionLowering(CustomLowering):
         inputs = {k: checked(f"input '{k}'", self.inputs[k], parts) for k, parts in given.items()}
         taken = self._taken(attrs, implied)
         flat = [part for parts in inputs.values() for part in parts]
-        shapes = [parts[-1] for parts in inputs.values() if len(parts) > 1]
-        results = ir.custom(
-            *flat,
-            name=BoundName.of(self.op),
-            attrs=sorted(taken.items()),
-            results=_Trials(self.op, inputs, taken).result_types(),
-            signature=self.op.signature,
-            shape_operands=[i for i, part in enumerate(flat) if part in shapes],
-        )
+        types = self._result_types(inputs, taken, site.stated_results())
+        shared = {
+            "name": BoundName.of(self.op),
+            "attrs": sorted(taken.items()),
+            "results": types,
+            "signature": self.op.signature,
+        }
+        if _has_strings([*flat, *types]):
+            results = ir.host_custom(*flat, **shared)
+        else:
+            shapes = [parts[-1] for parts in inputs.values() if len(parts) > 1]
+            positions = [i for i, part in enumerate(flat) if part in shapes]
+            results = ir.custom(*flat, **shared, shape_operands=positions)
         dtypes = [x.dtype for x in (*operands, *results) if x is not None]
         for name in attrs.keys() - taken.keys():
             if not _says_nothing_new(name, attrs, dtypes):
                 raise Unsupported(f"attribute '{name}'")
         outputs = grouped(self.outputs, results).items()
         return [x for k, parts in outputs for x in checked(f"output '{k}'", self.outputs[k], parts)]
+
+    def _result_types(
+        self, inputs: Mapping[str, list[Value]], attrs: Mapping[str, Any], stated: Sequence[Stated]
+    ) -> list[TensorType]:
+        op = self.op
+        if _has_strings([*stated, *(x for parts in inputs.values() for x in parts)]):
+            self._require_fit_for_host(attrs, len(stated))
+            return host_types.result_types(op, inputs, attrs, stated)
+        try:
+            return _Trials(op, inputs, attrs).result_types()
+        except (ModelError, NeedsStatic):
+            # It may make strings of numbers, where the file does not say so.
+            with contextlib.suppress(ModelError, NeedsStatic):
+                if _has_strings(types := host_types.result_types(op, inputs, attrs, stated)):
+                    return types
+            raise
+
+    def _require_fit_for_host(self, attrs: Mapping[str, Any], results: int) -> None:
+        if self.op.wants_capacity(attrs):
+            raise Unsupported(f"an op on strings has exact sizes, so {self.op} gets no capacity")
+        if results > len(listed := labels(self.outputs)):
+            raise Unsupported(f"it is registered with results {listed}, but has {results}")
 
     def adopt(self, node: Node) -> None:
         saved, results = node.attrs["signature"], node.attrs["results"]
@@ -59,10 +96,13 @@ class FunctionLowering(CustomLowering):
             given = grouped(self.inputs, self._tensors(node.inputs))
             for name, parts in given.items():
                 checked(f"input '{name}'", self.inputs[name], parts)
-        types = _Trials(self.op, given, attrs).result_types()
-        if [(x.dtype, len(x.shape or ())) for x in types] != [
-            (x.dtype, len(x.shape or ())) for x in results
-        ]:
+        if node.op == "host_custom":  # its results are checked at each call
+            self._require_fit_for_host(attrs, 0)
+            if len(results) != len(labels(self.outputs)):
+                raise Unsupported(f"it was saved with {len(results)} results")
+        elif _has_strings(node.inputs):
+            raise Unsupported("it was saved with an operand of strings")
+        elif _ranks(types := _Trials(self.op, given, attrs).result_types()) != _ranks(results):
             before, now = (", ".join(map(str, each)) for each in (results, types))
             raise Unsupported(f"it was saved with results {before}, but now gives {now}")
         node.attrs["name"] = BoundName.of(self.op)
@@ -72,15 +112,10 @@ class FunctionLowering(CustomLowering):
         while given and given[-1] is None:  # optional ONNX inputs
             given.pop()
         for position, x in enumerate(given):
-            if not isinstance(x, Value) or x.dtype == ir.STRING:
-                raise Unsupported(f"operand {position} is not a tensor of numbers")
-        labels = [
-            name if storage is Storage.DENSE else f"{name}.{part}"
-            for name, storage in self.inputs.items()
-            for part in storage.value
-        ]
-        if len(given) != len(labels):
-            raise Unsupported(f"it is registered with operands {labels}, but has {len(given)}")
+            if not isinstance(x, Value):
+                raise Unsupported(f"operand {position} is not a tensor")
+        if len(given) != len(listed := labels(self.inputs)):
+            raise Unsupported(f"it is registered with operands {listed}, but has {len(given)}")
         return given
 
     def _taken(self, attrs: Mapping[str, Any], implied: Callable[[str], bool]) -> dict[str, Any]:
@@ -96,6 +131,14 @@ class FunctionLowering(CustomLowering):
             if parameter.default is parameter.empty and name not in (*taken, "capacity"):
                 raise Unsupported(f"{op} needs the attribute '{name}'")
         return taken
+
+
+def _has_strings(tensors: Sequence[Value | TensorType | Stated]) -> bool:
+    return any(x.dtype is not None and x.dtype == ir.STRING for x in tensors)
+
+
+def _ranks(types: Sequence[TensorType]) -> list[tuple[np.dtype, int]]:
+    return [(x.dtype, len(x.shape or ())) for x in types]
 
 
 def _plain(name: str, attr: Any) -> Any:
@@ -122,7 +165,7 @@ class _Trials:
         self, op: CustomOp, inputs: Mapping[str, list[Value]], attrs: Mapping[str, Any]
     ) -> None:
         self.op, self.inputs, self.attrs = op, inputs, attrs
-        self.sizes = {name: _known_sizes(op.inputs[name], parts) for name, parts in inputs.items()}
+        self.sizes = {name: known_sizes(op.inputs[name], parts) for name, parts in inputs.items()}
         self.all_sizes = [size for sizes in self.sizes.values() for size in sizes]
 
     def result_types(self) -> list[TensorType]:
@@ -190,17 +233,6 @@ class _Trials:
                 lambda given: self.op(given, self.attrs, capacity)[1], operands
             )
         return results
-
-
-def _known_sizes(storage: Storage, parts: Sequence[Value]) -> list[Dim]:
-    """The number of entries, then the shape."""
-    if storage is Storage.DENSE:
-        return [0, *parts[0].dims]
-    indices, values, shape = parts[-3:]
-    dims = [None if d is None else max(d, 0) for d in shape.known_elements() or ()]
-    if storage is Storage.ROW_SPARSE:
-        dims[1:] = map(ir.first_known, values.dims[1:], dims[1:])
-    return [ir.first_known(indices.dim(0), values.dim(0)), *dims]
 
 
 def _fixed_sizes(storage: Storage, result: Operand) -> list[Dim]:

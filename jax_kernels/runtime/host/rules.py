@@ -17,6 +17,7 @@ from jax_kernels.host import (
     tokens,
 )
 from jax_kernels.runtime.compiling.compiler import Compiler
+from jax_kernels.runtime.custom_ops.on_host import host_step
 from jax_kernels.runtime.custom_ops.step import CustomStep
 from jax_kernels.runtime.devices.placement import Weights, find_device
 from jax_kernels.runtime.options import Options
@@ -79,6 +80,7 @@ _TRANSFORMS: dict[str, Callable[[], Step]] = {
 }
 
 HOST_RULES: dict[str, Rule] = {
+    "host_custom": host_step,
     "parse_records": _parse_records,
     "string_index": _string_index,
     "string_hash": _made_by(hashing.hasher),

@@ -55,7 +55,7 @@ refuse("ONNX cannot serialize tensors", "encode_tensors", "decode_tensors")
 refuse("ONNX has none of TensorFlow's hash functions", "string_hash")
 refuse("ONNX has no feature crosses", "cross")
 refuse("ONNX does not say how numbers are written as text", "to_string", "to_number")
-refuse("ONNX cannot run a registered op", "custom")
+refuse("ONNX cannot run a registered op", "custom", "host_custom")
 refuse(
     "ONNX has no string op that does the same",
     "decode_raw",
