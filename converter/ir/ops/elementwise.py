@@ -221,6 +221,8 @@ def _(x: Array, *, dtype: np.dtype) -> Array:
 def bitcast(x: Value, *, dtype: np.dtype) -> TensorType:
     """The same little-endian bytes. A narrower type adds a last axis; a wider one consumes it."""
     shared_dtype("bitcast", x, kinds="if")
+    if not (is_float(dtype) or is_integer(dtype)):
+        raise ModelError(f"bitcast does not give tensors of type {dtype_name(dtype)}")
     if x.shape is None or dtype.itemsize == x.dtype.itemsize:
         return TensorType(dtype, x.shape)
     if dtype.itemsize < x.dtype.itemsize:

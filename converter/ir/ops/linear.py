@@ -19,7 +19,14 @@ from sparsejit.converter.ir.sizes.rules import (
     broadcast,
     given_dims,
 )
-from sparsejit.converter.ir.types import Array, Dim, TensorType, broadcast_shapes, identity_of
+from sparsejit.converter.ir.types import (
+    Array,
+    Dim,
+    TensorType,
+    broadcast_shapes,
+    identity_of,
+    is_float,
+)
 
 Ints = tuple[int, ...]
 Padding = tuple[tuple[int, int], ...]
@@ -183,6 +190,8 @@ def random(
     shape: Value, *, dtype: np.dtype, distribution: Literal["uniform", "normal"]
 ) -> TensorType:
     """Fresh floats on every call: uniform in [0, 1), or standard normal."""
+    if not is_float(dtype):
+        raise ModelError(f"random gives floats, not {dtype}")
     return TensorType(dtype, sizes_of(shape))
 
 

@@ -14,6 +14,7 @@ from jax_kernels.runtime.calling.partition import partition
 from jax_kernels.runtime.calling.pool import Pool
 from jax_kernels.runtime.compiling.compiler import Compiler
 from jax_kernels.runtime.custom_ops.step import CustomStep
+from jax_kernels.runtime.devices.float64 import kept_on_host
 from jax_kernels.runtime.devices.mesh import MeshWeights
 from jax_kernels.runtime.devices.placement import Weights, find_device
 from jax_kernels.runtime.host.rules import bind_host_op
@@ -140,7 +141,8 @@ class _Stages:
         bind = functools.partial(_bind, owner.weights, owner.options, owner.compiler)
         with native.using(owner.options.kernels):
             plans = native.module("text")
-        for stage in partition(graph, demoted, plans.OPS if plans else ()):
+        inexact = kept_on_host(graph, owner.weights.device.platform)
+        for stage in partition(graph, [*demoted, *inexact], plans.OPS if plans else ()):
             if stage.on_host:
                 runner: Any = HostRunner(stage.graph, bind, owner.options.kernels)
             else:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_kernels.padded import dispatch
+from jax_kernels.padded import dispatch, integer_products
 from jax_kernels.runtime.sizes.polynomials import Extent, Size
 from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.rules.broadcasting import align, with_rank
@@ -59,9 +59,16 @@ def matmul(
 
     left, right = contracted(pair[0], i), contracted(pair[1], j)
     left, right = left.mT if transpose_a else left, right.mT if transpose_b else right
-    data = jnp.matmul(left, right, precision=_FULL, preferred_element_type=accumulator(a.dtype))
+    if _is_wide_integer(a.dtype):
+        data = integer_products.matmul(left, right)
+    else:
+        data = jnp.matmul(left, right, precision=_FULL, preferred_element_type=accumulator(a.dtype))
     context.afford(data.shape, a.dtype)
     return context.tensor(data.astype(a.dtype), dims)
+
+
+def _is_wide_integer(dtype: np.dtype) -> bool:
+    return ir.is_integer(dtype) and dtype.itemsize == 8
 
 
 def _cut(x: Tensor, axis: int, length: Extent, capacity: int) -> Tensor:
@@ -86,7 +93,11 @@ def einsum(context: Context, *operands: Tensor, equation: str) -> Tensor:
         context.masked(x, 0, [axis for axis, label in enumerate(term) if label not in result])
         for term, x in zip(terms, tensors, strict=True)
     ]
-    data = jnp.einsum(equation, *masked, precision=_FULL, preferred_element_type=accumulator(dtype))
+    if _is_wide_integer(dtype):
+        data = integer_products.einsum(equation, *masked)
+    else:
+        sums = accumulator(dtype)
+        data = jnp.einsum(equation, *masked, precision=_FULL, preferred_element_type=sums)
     context.afford(data.shape, dtype)
     return context.tensor(data.astype(dtype), [lengths[label] for label in result])
 
@@ -139,23 +150,29 @@ def conv(
     data, weights = resized(data, (*data.shape[:-1], inner * groups)), widened(kernel.data)
     if dispatch.is_native() and inner == 1 < groups and 0 < math.prod(window) <= _MOST_TAPS:
         data = _depthwise(data, weights, strides, dilations, padding)
+    elif ir.is_integer(x.dtype):
+        steps = {"strides": strides, "dilations": dilations, "padding": padding, "groups": groups}
+        data = dispatch.run(integer_products.convolve, _xla_conv, data, weights, **steps)
     else:
-        space = tuple(range(1, len(window) + 1))
-        layout = (0, len(window) + 1, *space)
-        numbers = lax.ConvDimensionNumbers(
-            layout, (len(window) + 1, len(window), *range(len(window))), layout
-        )
-        data = lax.conv_general_dilated(
-            data,
-            weights,
-            strides,
-            padding,
-            rhs_dilation=dilations,
-            dimension_numbers=numbers,
-            feature_group_count=groups,
-            precision=_FULL,
-        )
+        data = _xla_conv(data, weights, strides, dilations, padding, groups)
     return context.tensor(data.astype(x.dtype), (x.dims[0], *counts, outer))
+
+
+def _xla_conv(
+    data: Any, weights: Any, strides: Ints, dilations: Ints, padding: Padding, groups: int
+) -> Any:
+    axes = len(strides)
+    layout = (0, axes + 1, *range(1, axes + 1))
+    return lax.conv_general_dilated(
+        data,
+        weights,
+        strides,
+        padding,
+        rhs_dilation=dilations,
+        dimension_numbers=lax.ConvDimensionNumbers(layout, (axes + 1, axes, *range(axes)), layout),
+        feature_group_count=groups,
+        precision=_FULL,
+    )
 
 
 def _depthwise(data: Any, weights: Any, strides: Ints, dilations: Ints, padding: Padding) -> Any:
