@@ -17,7 +17,7 @@ from tests.accelerators.cases import PARTS, Case, Outcome
 from tests.accelerators.supervision import Worker, outcomes
 from tests.accelerators.targets import H100, TARGETS, TPU, TPU_LOWERED, Target, Unavailable
 
-_GROUP = {"kernels": 4, "ops": 24}  # cases to a program
+_OPS_TOGETHER = 32  # in one program
 
 
 def _arguments(words: Sequence[str] | None) -> argparse.Namespace:
@@ -36,7 +36,7 @@ def _arguments(words: Sequence[str] | None) -> argparse.Namespace:
 
 def _groups(cases: Sequence[Case]) -> Iterator[list[Case]]:
     for part, own in itertools.groupby(cases, lambda case: case.part):
-        while group := list(itertools.islice(own, _GROUP.get(part, 1))):
+        while group := list(itertools.islice(own, _OPS_TOGETHER if part == "ops" else 1)):
             yield group
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-PARTS = ("models", "workloads")
+PARTS = ("models", "workloads", "kernels", "ops")
 
 
 @dataclass(frozen=True)

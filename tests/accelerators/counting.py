@@ -17,6 +17,9 @@ _FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "afte
 _FREE |= {"add-dependency", "opt-barrier"}
 _THUNK = re.compile(r"^\s*\d+: (k\w+)", re.MULTILINE)
 _THUNK_CONTAINERS = {"kWhile", "kConditional", "kSequential", "kCommandBuffer"}
+_PRODUCTS = ("stablehlo.dot_general", "stablehlo.convolution")
+# A Python number is a float64 scalar until it is converted, which is done while compiling.
+_OF_LITERALS = ("stablehlo.constant", "stablehlo.convert")
 _WIDE = re.compile(r"[<x](?:u?i|f)64>")
 
 
@@ -69,6 +72,18 @@ def operations(lowered: Any) -> Iterator[tuple[str, list[str], list[str]]]:
     for op in within(lowered.compiler_ir().operation):
         if not op.name.startswith(("func.", "sdy.")) and op.name != "stablehlo.return":
             yield op.name, [str(x.type) for x in op.operands], [str(x.type) for x in op.results]
+
+
+def beyond_a_tpu(lowered: Any) -> set[str]:
+    """What a TPU's compiler is known to reject, or to do inexactly. It may reject more."""
+    found = set()
+    for name, ins, outs in operations(lowered):
+        types = " ".join(ins + outs)
+        if name in _OF_LITERALS and "xf64>" not in types:
+            continue
+        if "f64>" in types or (name in _PRODUCTS and _WIDE.search(types)):
+            found.add(f"{'float64' if 'f64>' in types else '64-bit'} {name}")
+    return found
 
 
 def wide_ops(lowered: Any) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """The table of figures, the list of what did not compile, and the exit status."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -19,7 +20,7 @@ def lines(results: Results, unavailable: Mapping[str, str]) -> Iterator[str]:
         yield from _table([(case.name, each.figures) for case, each in own if each.figures])
         for case, outcome in own:
             if outcome.status != "passed":
-                yield f"  {outcome.status} {case.name}: {outcome.message[:_LONGEST_MESSAGE]}"
+                yield f"  {outcome.status} {case.name}: {_shortened(outcome.message)}"
         for part in PARTS:
             if n := Counter(outcome.status for case, outcome in own if case.part == part):
                 rest = f"{n['refused']} refused, {n['failed']} failed"
@@ -34,6 +35,10 @@ def lines(results: Results, unavailable: Mapping[str, str]) -> Iterator[str]:
 def exit_status(results: Results, unavailable: Mapping[str, str]) -> int:
     counts = _counts(results)
     return int(bool(unavailable or counts["failed"] or not counts))
+
+
+def _shortened(message: str) -> str:
+    return textwrap.shorten(message, _LONGEST_MESSAGE, placeholder=" ...")
 
 
 def _counts(results: Results) -> Counter[str]:

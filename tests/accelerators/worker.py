@@ -8,10 +8,17 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from tests.accelerators import counting, models
+from jax_kernels.runtime.devices.float64 import RefusedOnDevice
+from tests.accelerators import counting, kernels, models, ops
 from tests.accelerators.cases import Case, Figures, Outcome, is_selected
 from tests.accelerators.compiling import Built, Compilers
 from tests.accelerators.targets import TARGETS, Target
+
+_REQUESTS: dict[str, Callable[[Sequence[Case], Any], Any]] = {
+    "models": lambda cases, device: models.run_recorded(*cases, device),
+    "workloads": lambda cases, device: models.run_benchmarked(*cases, device),
+    "ops": ops.run,
+}
 
 
 def list_cases(parts: Sequence[str], folders: Sequence[Path], only: Sequence[str]) -> list[Case]:
@@ -19,19 +26,33 @@ def list_cases(parts: Sequence[str], folders: Sequence[Path], only: Sequence[str
     listers: dict[str, Callable[[], Any]] = {
         "models": lambda: models.recorded(folders),
         "workloads": lambda: models.benchmarked(is_wanted),
+        "kernels": kernels.cases,
+        "ops": ops.cases,
     }
     return [case for part in parts for case in listers[part]() if is_wanted(case.name)]
 
 
 def compile_cases(target: Target, device: Any, cases: Sequence[Case], dump: Path | None) -> Outcome:
-    """One model, or several small cases of one part, which share a program."""
+    """One model, or one kernel, or several ops in one program."""
     first = cases[0]
     compilers = Compilers(target.platform, device, bool(first.path) and target.platform == "cuda")
-    with compilers.runtime() as device:
-        (models.run_recorded if first.part == "models" else models.run_benchmarked)(first, device)
+    if first.part == "kernels":
+        kernels.compile_with_gradient(compilers, first)
+    else:
+        try:
+            with compilers.runtime() as device:
+                _REQUESTS[first.part](cases, device)
+        except RefusedOnDevice as refusal:
+            return Outcome("refused", str(refusal))
     if dump is not None:
         _dump(compilers.built, dump / target.name, first.name)
-    return Outcome("passed", figures=_figures(compilers.built, bool(target.packages)))
+    # A kernel is given float64 by its caller, who then has JAX's own emulation.
+    if target.platform == "tpu" and not (first.part == "kernels" and "float64" in first.name):
+        found = {op for each in compilers.built for op in counting.beyond_a_tpu(each.lowered)}
+        if found:
+            return Outcome("failed", f"the program holds {', '.join(sorted(found))}")
+    figures = _figures(compilers.built, bool(target.packages)) if first.path else None
+    return Outcome("passed", figures=figures)
 
 
 def _figures(programs: Sequence[Built], compiled: bool) -> Figures:

@@ -8,7 +8,7 @@ import numpy as np
 import jax_kernels as jk
 
 SHAPE, ENTRIES = (4, 2), 4
-STORED = np.array([[1.0, 0], [0, 0], [1, 1], [0, 1]])
+STORED = np.float32([[1, 0], [0, 0], [1, 1], [0, 1]])
 
 
 class Subject(NamedTuple):
