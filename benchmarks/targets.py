@@ -18,6 +18,7 @@ SPEED: dict[str, dict[int, float]] = {
     "lookup": _at_usual_batches(2, 3, 5),
     "tfx_taxi_wide_deep": _at_usual_batches(4),
     "est_wide_deep": _at_usual_batches(3),
+    "tfr_elwc_dense": _at_usual_batches(2),
     "ml4ir_ranking": _at_usual_batches(2),
     "keras3_preprocessing": _at_usual_batches(2),
     "deepctr_din": _at_usual_batches(2),

@@ -10,6 +10,7 @@ from tensorflow.python.framework import op_def_registry
 
 import sparsejit.converter.tf.ops  # noqa: F401  (fills the registry)
 from sparsejit.conformance.oracles.subjects import Unavailable
+from sparsejit.converter.tf.ops.messages import names_a_file
 from sparsejit.converter.tf.registry import LOWERINGS, REFUSALS, STRUCTURAL
 
 _REACHES_OUT = {REFUSALS[op] for op in ("ReadFile", "PyFunc", "Rpc")}
@@ -71,7 +72,7 @@ def _check(library: Any, nodes: Iterable[Any], called: Iterable[str]) -> None:
     while pending or names:
         if not names:
             node = pending.pop()
-            if reason := _danger(node.op):
+            if reason := _danger(node.op) or _reads_descriptors(node):
                 raise Unavailable(
                     f"TensorFlow is not given this model: it would run {node.op} node "
                     f"'{node.name}', and {reason}"
@@ -86,6 +87,11 @@ def _functions_in(attrs: Any) -> Iterator[str]:
         for function in [attr.func] if attr.HasField("func") else attr.list.func:
             yield function.name
             yield from _functions_in(function.attr)
+
+
+def _reads_descriptors(node: Any) -> str:
+    source = node.attr.get("descriptor_source")
+    return REFUSALS["ReadFile"] if source and names_a_file(source.s) else ""
 
 
 def _danger(op: str) -> str:

@@ -8,7 +8,7 @@ Inside `Builder.active()`, calling a core op emits a node and gives back Values:
 
 Python numbers and lists become constants, and what is already known is folded on the spot.
 The core ops are in `ops/`, and compositions of them in `compose`. Host ops are reached through
-their modules: `ir.text`, `ir.records` and `ir.serialized`.
+their modules: `ir.text`, `ir.records`, `ir.messages` and `ir.serialized`.
 """
 
 # ruff: noqa: F401, F403
@@ -26,7 +26,7 @@ from sparsejit.converter.ir.graph import (
     part_names,
 )
 from sparsejit.converter.ir.op import OPS, Op
-from sparsejit.converter.ir.ops import columns, layers, records, serialized, text
+from sparsejit.converter.ir.ops import columns, layers, messages, records, serialized, text
 from sparsejit.converter.ir.ops.control import (
     branch,
     check,

@@ -87,7 +87,10 @@ MESSAGES = {
     "TensorProto": """dtype=1:DataType tensor_shape=2:TensorShapeProto tensor_content=4:bytes
         float_val=5:*float double_val=6:*double int_val=7:*int32 string_val=8:*bytes
         scomplex_val=9:*float int64_val=10:*int64 bool_val=11:*bool dcomplex_val=12:*double
-        half_val=13:*int32 uint32_val=16:*uint32 uint64_val=17:*uint64""",
+        half_val=13:*int32 resource_handle_val=14:*ResourceHandleProto
+        variant_val=15:*VariantTensorDataProto uint32_val=16:*uint32 uint64_val=17:*uint64""",
+    "ResourceHandleProto": "",
+    "VariantTensorDataProto": "tensors=3:*TensorProto",
     "FunctionDefLibrary": "function=1:*FunctionDef",
     "FunctionDef": "signature=1:OpDef node_def=3:*NodeDef ret=4:%string control_ret=6:%string",
     "OpList": "op=1:*OpDef",
@@ -133,7 +136,7 @@ MESSAGES = {
 
 # These maps are spelled as their entries, which then keep the order they were given and may have
 # any bytes as a key. The key is a oneof so that an empty one is written, as TensorFlow requires.
-_RECORD_MESSAGES = {
+RECORD_MESSAGES = {
     "SequenceExample": "context=1:Features feature_lists=2:FeatureLists",
     "Features": "feature=1:*FeatureEntry",
     "FeatureEntry": "key=1:|bytes value=2:Feature",
@@ -179,7 +182,9 @@ def _add_message(file: Proto, message_name: str, fields: str) -> None:
             field.label = _Field.LABEL_REPEATED
 
 
-def _file(name: str, messages: Mapping[str, str], enums: Mapping[str, Mapping[str, int]]) -> Proto:
+def describe_file(
+    name: str, messages: Mapping[str, str], enums: Mapping[str, Mapping[str, int]]
+) -> Proto:
     file = descriptor_pb2.FileDescriptorProto(
         name=name, package="tensorflow", syntax="proto3", dependency=[any_pb2.DESCRIPTOR.name]
     )
@@ -196,13 +201,15 @@ def _file(name: str, messages: Mapping[str, str], enums: Mapping[str, Mapping[st
 def _pool() -> descriptor_pool.DescriptorPool:
     pool = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(any_pb2.DESCRIPTOR.serialized_pb)
-    pool.AddSerializedFile(_file(_FILE, MESSAGES | _RECORD_MESSAGES, ENUMS).SerializeToString())
+    pool.AddSerializedFile(
+        describe_file(_FILE, MESSAGES | RECORD_MESSAGES, ENUMS).SerializeToString()
+    )
     return pool
 
 
 def declare(name: str, messages: Mapping[str, str], enums: Mapping[str, Mapping[str, int]]) -> None:
     """Add a file of further messages, which may use those above, for `message_class` to give."""
-    file = _file(name, messages, enums)
+    file = describe_file(name, messages, enums)
     file.dependency.append(_FILE)
     _pool().AddSerializedFile(file.SerializeToString())
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax_kernels.host.arrays import Array, elements, row_lengths, splits_of, tensor
 from sparsejit.converter import protos
 from sparsejit.converter.errors import InputError, ModelError
-from sparsejit.converter.protos import tensors
+from sparsejit.converter.protos import descriptors, tensors, wire
 
 
 def encode_tensors(x: Array, splits: Array) -> Array:
@@ -25,7 +25,7 @@ def decode_tensors(messages: Array, dtype: np.dtype, rank: int) -> tuple[Array, 
         try:
             pieces.append(_decode(message, dtype, rank))
         except ModelError as error:  # here the bytes are the request's
-            wanted = "string" if dtype == tensors.STRING else dtype
+            wanted = _type_name(tensors.encode_dtype(dtype))
             raise InputError(
                 f"string {position} is not a packed tensor of type {wanted} and rank {rank}: "
                 f"{error}"
@@ -47,3 +47,33 @@ def _decode(message: bytes, dtype: np.dtype, rank: int) -> Array:
     if not proto.tensor_content and listed != math.prod(shape):
         raise ModelError("its values are missing")
     return tensors.decode_tensor(proto)
+
+
+def serialize_tensor(x: Array) -> Array:
+    proto = tensors.encode_tensor(x)
+    if x.dtype == tensors.STRING:
+        proto.ClearField("tensor_content")
+        proto.string_val.extend(elements(x))
+    return tensor([proto.SerializeToString()], ())
+
+
+def parse_tensor(message: Array, dtype: np.dtype) -> Array:
+    if message.ndim:
+        raise InputError(f"a serialized tensor is a scalar, not of shape {list(message.shape)}")
+    try:
+        proto = descriptors.parse(protos.message_class("TensorProto"), message.item())
+        if proto.dtype != tensors.encode_dtype(dtype):
+            raise ModelError(f"it has type {_type_name(proto.dtype)}")
+        proto.tensor_shape.unknown_rank = False  # TensorFlow looks at the dimensions alone
+        parsed = tensors.decode_tensor(proto)
+        if dtype == np.bool_ and parsed.size and proto.tensor_content.strip(b"\0\1"):
+            raise ModelError("it holds a bool that is neither 0 nor 1")
+    except (ModelError, wire.MalformedError) as error:  # here the bytes are the request's
+        wanted = _type_name(tensors.encode_dtype(dtype))
+        raise InputError(f"the string is not a serialized {wanted} tensor: {error}") from None
+    return np.array(parsed, order="C")
+
+
+def _type_name(number: int) -> str:
+    dtype = tensors.decode_dtype(number)
+    return "string" if dtype == tensors.STRING else str(dtype)

@@ -13,6 +13,7 @@ from sparsejit.converter.ir import text
 from sparsejit.converter.ir.interpreter import Interpreter
 from sparsejit.converter.ir.ops.records import Feature
 from sparsejit.converter.ir.sizes import Symbol, Symbols
+from sparsejit.converter.protos.descriptors import well_known
 
 KINDS = ("sum", "prod", "max", "min")
 COMPUTING = [op for op in ir.ELEMENTWISE.values() if op.arithmetic]
@@ -162,6 +163,23 @@ STEPS = [
     lambda d: text.split_at_separator(d.strings(1), separator=b"b", max_splits=-1),
     lambda d: ir.records.split_csv(
         d.strings(), columns=(0,), delimiter=b" ", quotes=True, exact=False
+    ),
+    lambda d: ir.messages.decode_fields(
+        ir.messages.encode_fields(
+            zeros_like(x := d.tensor(rank=2))[:, :1], x, fields=[(1, "int64", True)]
+        ),
+        0,
+        0,
+        fields=[(1, "int64", True), (2, "int64", False)],
+    ),
+    lambda d: ir.messages.rewrite_messages(
+        ir.full_like(d.strings(), b""),
+        descriptors=well_known(),
+        name="tensorflow.Example",
+        text=False,
+    ),
+    lambda d: ir.serialized.parse_tensor(
+        ir.serialized.serialize_tensor(d.tensor()), dtype=ir.INT64
     ),
     lambda d: text.join(d.strings(), d.strings(), separator=b""),
     lambda d: text.join_last_axis(text.to_string(d.tensor()), separator=b""),

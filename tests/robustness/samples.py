@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from sparsejit.conformance.compare.answers import Answer
 from sparsejit.conformance.compare.recordings import save_recording
+from sparsejit.conformance.suites.generated import messages
 from sparsejit.converter.protos.examples import encode_example, encode_sequence_example
 from sparsejit.converter.sjit import write_sjit
 from tests.cli import models
@@ -27,6 +28,7 @@ def write_samples(folder):
         **_tf1(folder, vocabulary),
         **_tf2(folder, vocabulary),
         **_graph_def(folder),
+        **_messages(folder),
         **_onnx(folder),
         **_sjit(folder),
     }
@@ -107,6 +109,34 @@ def _tf2(folder, vocabulary):
     record = encode_sequence_example({"query": "red car"}, steps)
     sparse = tf.io.serialize_many_sparse(tf.sparse.from_dense([[0, 1.5, 0], [2, 0, 3]]))
     return {"tf2": {"records": [record] * 2, "sparse": sparse.numpy().tolist()}}
+
+
+def _messages(folder):
+    """Decodes messages in all three ways, by descriptors that it carries, and parses a tensor."""
+    names = [*messages.FIELDS][::2]
+    dtypes = [messages.DTYPES[messages.FIELDS[name][0]][-1] for name in names]
+    source = messages.descriptor_source("proto2")
+
+    def serve(binary, sanitized, text, tensor):
+        def recoded(x, **options):
+            found = tf.io.decode_proto(x, messages.NAME, names, dtypes, source, **options)
+            return tf.io.encode_proto(*found, names, messages.NAME, source)
+
+        return {
+            "binary": recoded(binary),
+            "sanitized": recoded(sanitized, sanitize=True),
+            "text": recoded(text, message_format="text"),
+            "tensor": tf.io.parse_tensor(tensor[0], tf.float32),
+        }
+
+    rng = np.random.default_rng(0)
+    drawn = [messages.random_message(rng, names) + b"\x28\1" for _ in range(3)]
+    text = b"double: 1e3 message { bytes_list: ['a', '\\377'] enum: TWO } [cases.extra]: -4"
+    tensor = tf.io.serialize_tensor(floats(2, 3)).numpy()
+    request = {"binary": drawn, "sanitized": drawn, "text": [text], "tensor": [tensor]}
+    specs = dict.fromkeys(request, tf.TensorSpec([None], tf.string))
+    save_function(folder / "messages", serve, specs)
+    return {"messages": request}
 
 
 def _graph_def(folder):

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import pyarrow as pa
 import pyarrow.parquet as pq
-from google.protobuf import text_format
+from google.protobuf import descriptor_pb2, text_format
 
 import sparsejit
 from sparsejit.cli.running import run
@@ -229,6 +229,33 @@ def serialized_sparse(bench, rng):
     tensor = protos.message_class("TensorProto").FromString(parts[at])
     mutate_message(tensor, rng)
     bench.ask("tf2", sparse=[first, [*parts[:at], tensor.SerializeToString(), *parts[at + 1 :]]])
+
+
+@target
+def proto_message(bench, rng):
+    name = rng.choice(["binary", "sanitized", "text"])
+    bench.ask("messages", **{name: _one_damaged(bench.requests["messages"][name], rng)})
+
+
+@target
+def proto_descriptors(bench, rng):
+    def change(data):
+        model = protos.message_class("SavedModel").FromString(data)
+        nodes = [x for nodes in _tf_nodes(model) for x in nodes if "descriptor_source" in x.attr]
+        inline = nodes[0].attr["descriptor_source"].s.removeprefix(b"bytes://")
+        inline = _mutated(inline, rng, descriptor_pb2.FileDescriptorSet.FromString, lambda _: [])
+        for node in nodes:
+            node.attr["descriptor_source"].s = b"bytes://" + inline
+        return model.SerializeToString()
+
+    bench.serve_changed("messages", "saved_model.pb", change)
+
+
+@target
+def serialized_tensor(bench, rng):
+    (tensor,) = bench.requests["messages"]["tensor"]
+    parse = protos.message_class("TensorProto").FromString
+    bench.ask("messages", tensor=[_mutated(tensor, rng, parse, lambda _: [])])
 
 
 @target

@@ -76,7 +76,7 @@ def assert_runs_match(oracle, graph, cases, *, jit=True, rtol=1e-4, atol=1e-5):
     answered = 0
     for number, case in enumerate(cases):
         try:
-            expected = [np.asarray(x) for x in oracle(case)]
+            expected = [np.asarray(x, object if type(x) is bytes else None) for x in oracle(case)]
         except tf.errors.OpError:
             for run in runners.values():
                 with pytest.raises(InputError):

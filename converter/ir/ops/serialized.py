@@ -26,3 +26,18 @@ def decode_tensors(messages: Value, *, dtype: np.dtype, rank: int) -> tuple[Tens
     count = messages.dim(0)
     splits = TensorType(INT64, (None if count is None else count + 1,))
     return TensorType(dtype, (None,) * rank), splits
+
+
+@core_op()
+def serialize_tensor(x: Value) -> TensorType:
+    """One message. Unlike `encode_tensors`, it lists strings one by one."""
+    return TensorType(STRING, ())
+
+
+@core_op()
+def parse_tensor(message: Value, *, dtype: np.dtype) -> TensorType:
+    """The tensor in one message, in any of its forms. The message decides the rank."""
+    shared_dtype("parse_tensor", message, kinds="s")
+    if dtype not in DTYPES.values():
+        raise ModelError(f"cannot parse tensors of type {dtype}")
+    return TensorType(dtype, None)

@@ -10,11 +10,13 @@ from jax_kernels.host import (
     crosses,
     csv,
     hashing,
+    message_fields,
     numerals,
     records,
     regex,
     tensor_protos,
     tokens,
+    whole_messages,
 )
 from jax_kernels.runtime.compiling.compiler import Compiler
 from jax_kernels.runtime.custom_ops.on_host import host_step
@@ -104,4 +106,9 @@ HOST_RULES: dict[str, Rule] = {
     "encode_utf8": _calling(characters.encode_utf8),
     "encode_tensors": _calling(tensor_protos.encode_tensors),
     "decode_tensors": _calling(tensor_protos.decode_tensors),
+    "serialize_tensor": _calling(tensor_protos.serialize_tensor),
+    "parse_tensor": _calling(tensor_protos.parse_tensor),
+    "decode_fields": _calling(message_fields.decode_fields),
+    "encode_fields": _calling(message_fields.encode_fields),
+    "rewrite_messages": _made_by(whole_messages.rewriter),
 }

@@ -8,6 +8,7 @@ from sparsejit.conformance.suites.generated.ops import (
     layers,
     layout,
     lists,
+    messages,
     parsing,
     ragged,
     sparse,
@@ -16,4 +17,4 @@ from sparsejit.conformance.suites.generated.ops import (
 )
 
 _FAMILIES = (arithmetic, control, csr, indexing, layers, layout, lists, parsing, ragged, sparse)
-TABLES = [family.CASES for family in (*_FAMILIES, state, strings)]
+TABLES = [family.CASES for family in (*_FAMILIES, messages, state, strings)]

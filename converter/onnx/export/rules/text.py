@@ -52,6 +52,8 @@ def _regex_match(x: Value, *, pattern: bytes) -> Value:
 
 refuse("ONNX cannot parse records", "parse_records")
 refuse("ONNX cannot serialize tensors", "encode_tensors", "decode_tensors")
+refuse("ONNX cannot serialize tensors", "serialize_tensor", "parse_tensor")
+refuse("ONNX has no ops on protobuf messages", "decode_fields", "encode_fields", "rewrite_messages")
 refuse("ONNX has none of TensorFlow's hash functions", "string_hash")
 refuse("ONNX has no feature crosses", "cross")
 refuse("ONNX does not say how numbers are written as text", "to_string", "to_number")

@@ -16,13 +16,15 @@ void AddArithmetic(Makers&), AddBinary(Makers&), AddCasts(Makers&), AddCharacter
     AddIndexing(Makers&), AddNumerals(Makers&), AddRecords(Makers&), AddReductions(Makers&),
     AddRegex(Makers&), AddShapes(Makers&), AddSparse(Makers&), AddTokens(Makers&),
     AddCsv(Makers&);
+void AddMessageFields(Makers&), AddTensorProtos(Makers&);
 
 const Makers& AllMakers() {
   static const Makers all = [] {
     Makers makers;
     for (auto add : {AddArithmetic, AddBinary, AddCasts, AddCharacters, AddColumns, AddControl,
                      AddCrosses, AddHashing, AddIndexing, AddNumerals, AddRecords, AddReductions,
-                     AddRegex, AddShapes, AddSparse, AddTokens, AddCsv}) {
+                     AddRegex, AddMessageFields, AddTensorProtos,
+                     AddShapes, AddSparse, AddTokens, AddCsv}) {
       add(makers);
     }
     return makers;
