@@ -65,7 +65,7 @@ class Compilers:
 
     @contextlib.contextmanager
     def runtime(self) -> Iterator[Any]:
-        """Gives a device for one Session or Pipeline, which is to be sent one request.
+        """Gives a device for Sessions or Pipelines, each of which is to be sent one request.
 
         As in background mode, the evaluators answer, and each stage orders its first program.
         """

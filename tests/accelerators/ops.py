@@ -9,10 +9,13 @@ import functools
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 from jax_kernels.runtime import Options, Pipeline, bind_host_op
+from jax_kernels.runtime.calling import pool
+from jax_kernels.runtime.narrowing.inputs import wide_site
 from jax_kernels.runtime.staging.tensor import RULES
 from sparsejit.converter import ir
 from sparsejit.converter.errors import Error, InputError, ModelError
@@ -25,6 +28,8 @@ from tests.runtime.graphs import build, floats
 
 _DTYPES = [dtype for dtype in ir.DTYPES.values() if dtype != ir.STRING]
 _USERS_OWN = {"custom"}
+# Small int64 inputs travel in 32 bits. A case with this ending gets the program for large ones.
+_WIDE = "/wide"
 
 
 def _branch(x: Value) -> Any:
@@ -168,18 +173,30 @@ def calls() -> dict[str, Call]:
         return {name: own for name, call in variants.items() if (own := _accepted(call))}
 
 
+def _may_be_wide(call: Call) -> bool:
+    dtypes = {x.data.dtype for x in call.inputs if not x.is_size}
+    return ir.INT64 in dtypes and dtypes <= {ir.INT64, ir.FLOAT32, ir.BOOL}
+
+
 def cases() -> Iterator[Case]:
     """An op for which none could be derived has a case that fails."""
     missing = RULES.keys() - _USERS_OWN - {call.op for call in calls().values()}
-    return (Case("ops", name) for name in sorted([*calls(), *missing]))
+    wide = [name + _WIDE for name, call in calls().items() if _may_be_wide(call)]
+    return (Case("ops", name) for name in [*sorted([*calls(), *missing]), *sorted(wide)])
 
 
-def run(group: Sequence[Case], device: Any) -> list[Array]:
-    if missing := [case.name for case in group if case.name not in calls()]:
+def run(group: Sequence[Case], device: Any) -> None:
+    names = [case.name for case in group]
+    _run([name for name in names if not name.endswith(_WIDE)], device)
+    with mock.patch.object(pool, "wide_sites", lambda xs, _: set(map(wide_site, range(len(xs))))):
+        _run([name.removesuffix(_WIDE) for name in names if name.endswith(_WIDE)], device)
+
+
+def _run(names: Sequence[str], device: Any) -> None:
+    if missing := [name for name in names if name not in calls()]:
         raise Error(f"{', '.join(missing)} has no node in the FAMILIES of {test_rules.__name__}")
-    graph, request = graph_of([calls()[case.name] for case in group])
+    graph, request = graph_of([calls()[name] for name in names])
     pipeline = Pipeline(graph, Options(device))
-    results = pipeline(request)
+    pipeline(request)
     if pipeline.demoted:
         raise Error(f"no program holds {pipeline.demoted[0].op}")
-    return results

@@ -1,6 +1,7 @@
 """The logic of `make accelerator-compile`. Nothing here needs an accelerator's compiler."""
 
 import os
+import re
 import shutil
 from contextlib import closing
 from pathlib import Path
@@ -128,16 +129,18 @@ def test_a_missing_compiler_and_a_model_that_does_not_load_fail(namespaces, tmp_
     (tmp_path / "broken").mkdir()
     for name, text in [("model.onnx", "junk"), ("request.json", "{}"), ("expected.json", "{}")]:
         (tmp_path / "broken" / name).write_text(text)
+    (tmp_path / "bare.onnx").write_text("junk")
     chosen = ["--part", "models", "--models", str(tmp_path), "--target", "tpu-v5e"]
     assert main([*chosen, "--packages", str(tmp_path), "--uv", shutil.which("false")]) == 1
     said = capsys.readouterr().out
-    assert "tpu-v5e: NOT COMPILED, since libtpu" in said and "failed broken: " in said
+    assert "tpu-v5e: NOT COMPILED, since libtpu" in said
+    assert "failed broken: " in said and "failed bare.onnx: " in said
 
 
 def test_cases_are_derived_for_every_rule_in_each_dtype():
     names = {case.name for case in ops.cases()}
     assert {name.split("/")[0] for name in names} == set(RULES) - {"custom"}
-    assert names == set(ops.calls())
+    assert {name.removesuffix("/wide") for name in names} == set(ops.calls())
     assert {"unique/float64", "conv/uint8", "bitcast/int8/dtype=float64", "while/bool"} <= names
     assert "exp/int32" not in names
 
@@ -147,4 +150,10 @@ def test_a_refusal_is_not_a_failure(tmp_path):
         return worker.compile_cases(targets.TPU_LOWERED, None, cases(name), tmp_path).status
 
     assert (status("einsum/float64"), status("einsum/int64")) == ("refused", "passed")
-    assert Path(tmp_path, "tpu-lowered", "einsum_int64.0.stablehlo.txt").exists()
+    assert status("einsum/int64/wide") == "passed"
+    narrow, wide = (
+        Path(tmp_path, "tpu-lowered", f"einsum_{name}.0.stablehlo.txt").read_text()
+        for name in ("int64", "int64_wide")
+    )
+    takes_int32 = re.compile(r"@main\(.*%arg\d: tensor<\d+xi32>")
+    assert takes_int32.search(narrow) and not takes_int32.search(wide)
