@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from jax_kernels.runtime import Options, Pipeline, bind_host_op
+from jax_kernels.runtime import Options, Pipeline, Session, bind_host_op
 from jax_kernels.runtime.devices.float64 import RefusedOnDevice
 from sparsejit.converter import ir
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir.interpreter import Interpreter
+from sparsejit.converter.stored import StoredModule
 from tests.accelerators import counting
 from tests.accelerators.compiling import Compilers, stand_in
 from tests.runtime.graphs import assert_jit_agrees, build, f32, floats
@@ -110,3 +111,13 @@ def test_bitcast_and_random_refuse_types_that_no_program_gives():
         build(lambda x: ir.bitcast(x, dtype=ir.BOOL), f32(None))
     with pytest.raises(ModelError, match="random gives floats, not int32"):
         build(lambda x: ir.random(ir.shape(x), dtype=ir.INT32, distribution="normal"), f32(None))
+
+
+def test_a_loaded_model_gets_32_bit_programs_on_an_accelerator():
+    graph = build(lambda ids: ir.gather(floats(5, 2), ids), typed(np.int64, None))
+    specs = {"ids": ir.Spec(ir.INT64, (None,))}, {"y": ir.Spec(ir.FLOAT32, (None, 2))}
+    with stand_in("gpu") as device:
+        session = Session(StoredModule(ir.Module(graph, *specs)), Options(device, "portable"))
+        np.testing.assert_array_equal(session(ids=[4, 0])["y"], floats(5, 2)[[4, 0]])
+    [pool] = session.pipeline_for([]).stages
+    assert pool.programs[0].narrow_inputs == (0,)

@@ -48,8 +48,7 @@ class Pipeline:
         device = find_device(options.device)
         self.weights = MeshWeights(device, graph) if isinstance(device, Mesh) else Weights(device)
         smallest = max(options.smallest_bucket, self.weights.smallest_bucket)
-        narrow = options.narrow or self.weights.device.platform != "cpu"
-        options = dataclasses.replace(options, narrow=narrow)
+        options = self.weights.suited(options)
         self.graph, self.options = graph, dataclasses.replace(options, smallest_bucket=smallest)
         self.compiler = compiler or Compiler(options)
         self.symbols = Symbols()

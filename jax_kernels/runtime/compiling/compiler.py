@@ -58,7 +58,7 @@ class Compiler:
 
     def compile(self, order: Order) -> Program:
         forks.require_jax()
-        program = build(*order, self.options)
+        program = build(*order, order.weights.suited(self.options))
         with self._changed:
             self.tally.compilations += 1
         return program

@@ -1,6 +1,7 @@
 """Where a model's arrays live: its weights, on their device once, and its requests."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -85,6 +86,10 @@ class Weights:
         self.is_plain_cpu = not self._remote and device is _inline_cpu()
         self._placed: dict[int, tuple[Array, Any]] = {}
         self.workspaces = Workspaces(self.sharding)
+
+    def suited(self, options: Options) -> Options:
+        """With what this device always gets."""
+        return dataclasses.replace(options, narrow=options.narrow or self.device.platform != "cpu")
 
     def share_with(self, other: "Weights") -> None:
         """Before any call: an array that both hold goes to their one device only once."""
