@@ -20,6 +20,7 @@ SUITES: dict[str, str] = {
     "ops": "sparsejit.conformance.suites.generated.ops_suite",
     "programs": "sparsejit.conformance.suites.generated.programs_suite",
     "onnx": "sparsejit.conformance.suites.onnx_suite",
+    "trees": "sparsejit.conformance.suites.generated.trees_suite",
     "models": "sparsejit.conformance.suites.recorded_suite",
 }
 

@@ -8,7 +8,7 @@ from sparsejit.converter.ir.types import is_float
 
 BAGS = ("embedding_bag", "widening_bag")
 _HEAVY_OPS = {"matmul", "einsum", "conv", "pool", "custom", *BAGS, "grouped_bag"}
-_HEAVY_OPS |= {"dense", "top_dense", "sparse_product"}
+_HEAVY_OPS |= {"dense", "top_dense", "sparse_product", "tree_ensemble"}
 _SMALLEST_HEAVY_WEIGHT = 1024  # elements
 
 

@@ -14,6 +14,7 @@ from sparsejit.converter.ir.interpreter import Interpreter
 from sparsejit.converter.ir.ops.records import Feature
 from sparsejit.converter.ir.sizes import Symbol, Symbols
 from sparsejit.converter.protos.descriptors import well_known
+from tests.ir.forests import forest_on
 
 KINDS = ("sum", "prod", "max", "min")
 COMPUTING = [op for op in ir.ELEMENTWISE.values() if op.arithmetic]
@@ -144,6 +145,7 @@ STEPS = [
     lambda d: ir.matmul(d.tensor(), d.tensor(), transpose_a=d.one_of(False, True)),
     lambda d: ir.matmul(x := d.tensor(), x, transpose_b=True),
     lambda d: ir.random(d.sizes(), dtype=ir.FLOAT32, distribution="uniform"),
+    lambda d: forest_on(ir.cast(d.tensor(), ir.FLOAT32), 2, 1, features=2),
     lambda d: ir.sparse_product(*d.entries()[:2], *d.entries()[:2]),
     lambda d: ir.sparse_reorder(*d.entries()[:2]),
     lambda d: ir.sparse_to_dense(*(parts := d.entries())[:2], 0, parts[2]),

@@ -11,6 +11,7 @@ from sparsejit.converter.ir.ops.elementwise import ELEMENTWISE
 from sparsejit.converter.onnx.export import to_onnx
 from sparsejit.converter.onnx.export.rules import REFUSALS, RULES
 from sparsejit.converter.onnx.export.writer import CONTROL
+from tests.ir.forests import EDGES_OF_SPLITS, forest_on
 from tests.onnx_export.harness import (
     ALL,
     FLOATS,
@@ -388,6 +389,14 @@ def test_sparse_reorder_is_stable(count, rank):
     indices = np.random.default_rng(0).choice(edges(I), (count, rank))
     for values in (np.arange(count), sample(ir.STRING, count)):
         agree(*fixed_width(ir.sparse_reorder, indices, values))
+
+
+@covers("tree_ensemble")
+@pytest.mark.parametrize("aggregate", ["sum", "min", "max"])
+@pytest.mark.parametrize("shape", [(0, 3), (200, 3), (2, 4, 3)])
+def test_tree_ensemble(aggregate, shape):
+    x = np.random.default_rng(0).choice(EDGES_OF_SPLITS, shape)
+    agree(lambda x: forest_on(ir.with_rank(x, len(shape)), 2, 2, aggregate), x)
 
 
 @covers("sparse_product")

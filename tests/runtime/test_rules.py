@@ -11,6 +11,7 @@ from jax_kernels.runtime.host.rules import HOST_RULES
 from jax_kernels.runtime.staging.tensor import RULES
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
+from tests.ir.forests import forest_on
 from tests.runtime.graphs import assert_jit_agrees, build, f32, floats, i64, ints
 
 WINDOW = {"strides": (2,), "dilations": (1,), "padding": ((1, 1),)}
@@ -145,7 +146,15 @@ def small_tables(x, n):
     ]
 
 
-FAMILIES = [elementwise, moves, reductions, sparse, control, columns, layers, small_tables]
+def trees(x, n):
+    features = ir.stack([ir.reduce_sum(x, 1), ir.reduce_max(x, 1), ir.reduce_min(x, 1)], 1)
+    return [
+        forest_on(features, groups=2, width=1),
+        forest_on(ir.stack([x, -x, x * x], 2), groups=1, width=3, aggregate="max"),
+    ]
+
+
+FAMILIES = [trees, elementwise, moves, reductions, sparse, control, columns, layers, small_tables]
 CASES = [
     [floats(rows, columns), (floats(rows, columns, seed=1) * 3).astype(np.int64)]
     for rows, columns in [(8, 3), (0, 3), (1, 1), (5, 16), (9, 2)]

@@ -1,6 +1,6 @@
 """The feature encoders and linear models of ai.onnx.ml."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from sparsejit.converter.ir import Array, Value
 from sparsejit.converter.lookup import key_positions, last_of_each
 from sparsejit.converter.lowering import Unsupported
 from sparsejit.converter.onnx.operands import choose, require_choice, to_matrix
+from sparsejit.converter.onnx.post_transforms import transformed
 from sparsejit.converter.onnx.registry import lowers
 from sparsejit.converter.onnx.scope import Site
 
@@ -19,11 +20,6 @@ Ints = tuple[int, ...]
 Strings = tuple[bytes, ...]
 
 _LISTS = {"strings": ir.STRING, "int64s": ir.INT64, "floats": ir.FLOAT32}
-_POST_TRANSFORMS: dict[str, Callable[[Value], Value]] = {
-    "NONE": lambda scores: scores,
-    "LOGISTIC": ir.sigmoid,
-    "SOFTMAX": ir.softmax,
-}
 
 
 def _comparable(x: Value) -> Value:
@@ -217,4 +213,4 @@ def linear_classifier(
         raise Unsupported("a classifier that does not have one intercept for each of its classes")
     scores = _scores(x, coefficients, intercepts, len(labels))
     best = ir.gather(labels, ir.arg_reduce(scores, kind="max", axis=1))
-    return [best, choose("post_transform", post_transform, _POST_TRANSFORMS)(scores)]
+    return [best, transformed(scores, post_transform)]

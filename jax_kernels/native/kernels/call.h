@@ -167,6 +167,7 @@ void sparse_reshape(const Call&);
 void to_dense(const Call&);
 void top_k(const Call&);
 void top_dense(const Call&);
+void tree_ensemble(const Call&);
 void true_positions(const Call&);
 void unique(const Call&);
 void unwritten(const Call&);

@@ -114,6 +114,7 @@ nanobind::dict handlers() {
   all["to_dense"] = capsule<to_dense>();
   all["top_k"] = capsule<top_k>();
   all["top_dense"] = capsule<top_dense>();
+  all["tree_ensemble"] = capsule<tree_ensemble>();
   all["true_positions"] = capsule<true_positions>();
   all["unique"] = capsule<unique>();
   all["unwritten"] = capsule<unwritten>();

@@ -12,6 +12,7 @@ from sparsejit.converter.onnx.export.rules import (  # noqa: F401
     shapes,
     sparse,
     text,
+    trees,
 )
 
 __all__ = ["REFUSALS", "RULES"]

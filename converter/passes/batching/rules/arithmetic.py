@@ -150,3 +150,10 @@ def einsum(turns: Turns, *operands: Form, equation: str) -> Form:
     terms = ",".join(spare[0] * x.stacked + term for term, x in pairs)
     data = turns.emit(*(x.data for x in operands), equation=f"{terms}->{spare[0] * varies}{result}")
     return Form(data, varies)
+
+
+@rule("tree_ensemble")
+def tree_ensemble(turns: Turns, x: Form, *tables: Form, features: int, **_: Any) -> Form:
+    x.axis(-1)
+    need(turns.dims(x)[-1] == features, "the features may not fit")
+    return x.like(turns.emit(x.data, *(table.data for table in tables)))

@@ -12,4 +12,5 @@ from jax_kernels.runtime.staging.rules import (  # noqa: F401
     reshape,
     shapes,
     sparse,
+    trees,
 )

@@ -1,0 +1,1 @@
+"""From the decision trees of a file to the one core op that runs them."""
