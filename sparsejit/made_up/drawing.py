@@ -10,8 +10,7 @@ import numpy as np
 from sparsejit.converter import ir, limits
 from sparsejit.converter.ir import Array, Spec
 from sparsejit.converter.ir.graph import SPARSE_PARTS
-from sparsejit.converter.ir.ops.records import Feature
-from sparsejit.converter.protos.examples import encode_example, encode_sequence_example
+from sparsejit.made_up import records
 from sparsejit.made_up.hints import Hints
 
 Choice = tuple[str, str]  # whose it is, and what it decides
@@ -52,6 +51,7 @@ class Draw:
         self.options: dict[Choice, Sequence[Any]] = {}
         self._batch, self._seed = min(batch, plan.get(LARGEST_BATCH, batch)), seed
         self.arrays: dict[str, Array] = {}
+        self._offsets_of = {x: name for name, own in hints.items() for x in own.offsets_into}
         self._shape_of = _dense_shape_inputs(specs)
         self._coordinates = [name for name in specs if self._holds_coordinates(name)]
         for name, spec in specs.items():
@@ -62,22 +62,22 @@ class Draw:
             else:
                 self.arrays[name] = self._dense(name, spec)
 
-    def _choose(self, owner: str, what: str, *options: Any) -> Any:
+    def choose(self, owner: str, what: str, *options: Any) -> Any:
         self.options[owner, what] = options
         return self._plan.get((owner, what), options[0])
 
-    def _random(self, *purpose: Any) -> np.random.Generator:
+    def random(self, *purpose: Any) -> np.random.Generator:
         """A stream for each purpose, so that changing one choice leaves the rest as it was."""
         return np.random.default_rng([*self._seed, zlib.crc32(repr(purpose).encode())])
 
     def _pattern(self, owner: str) -> str:
         """Ids and their weights need the same rows, so all share theirs until shown not to."""
-        return owner if self._choose(owner, "rows", "shared", "own") == "own" else ""
+        return owner if self.choose(owner, "rows", "shared", "own") == "own" else ""
 
-    def _row_lengths(self, owner: str, rows: int, most: int = _LONGEST_ROW) -> Array:
-        low, high = self._choose(owner, "row lengths", *_ROW_LENGTHS)
+    def row_lengths(self, owner: str, rows: int, most: int = _LONGEST_ROW) -> Array:
+        low, high = self.choose(owner, "row lengths", *_ROW_LENGTHS)
         high = min(high, most)
-        random = self._random("row lengths", self._pattern(owner))
+        random = self.random("row lengths", self._pattern(owner))
         lengths = random.integers(min(low, high), high + 1, rows)
         lengths[:1], lengths[1:2] = high, min(low, high)  # both extremes occur
         return lengths
@@ -85,7 +85,7 @@ class Draw:
     def _inner_shape(self, owner: str, declared: Sequence[int | None]) -> list[int]:
         """A sparse tensor's axes after the first. The chosen width is split among the unknown."""
         unknown = list(declared).count(None)
-        width = self._choose(owner, "width", _WIDTH**unknown, 1, "batch") if unknown else 1
+        width = self.choose(owner, "width", _WIDTH**unknown, 1, "batch") if unknown else 1
         factors = iter(_factors(self._batch if width == "batch" else width, unknown))
         return [next(factors) if dim is None else dim for dim in declared]
 
@@ -96,15 +96,15 @@ class Draw:
         rows = self._batch if declared[0] is None else declared[0]
         inner = self._inner_shape(owner, declared[1:])
         cells = min(math.prod(inner), 1 << 62)
-        random = self._random("columns", self._pattern(owner))
-        packed = self._choose(owner, "columns", "scattered", "packed") == "packed"
+        random = self.random("columns", self._pattern(owner))
+        packed = self.choose(owner, "columns", "scattered", "packed") == "packed"
         entries = [
             (row, *_unravel(int(cell), inner))
-            for row, length in enumerate(self._row_lengths(owner, rows, cells))
+            for row, length in enumerate(self.row_lengths(owner, rows, cells))
             for cell in (range(length) if packed else sorted(random.choice(cells, length, False)))
         ]
         indices = np.array(entries, ir.INT64).reshape(-1, len(declared))
-        if hints.reordered and self._choose(owner, "order", "shuffled", "sorted") == "shuffled":
+        if hints.reordered and self.choose(owner, "order", "shuffled", "sorted") == "shuffled":
             indices = random.permutation(indices)
         return indices, np.array([rows, *inner], ir.INT64)
 
@@ -112,9 +112,9 @@ class Draw:
         parts = [f"{name}/{part}" for part in SPARSE_PARTS]
         declared = spec.shape
         if declared is None:
-            declared = (None,) * self._choose(name, "rank", 2, 3, 1)
+            declared = (None,) * self.choose(name, "rank", 2, 3, 1)
         indices, shape = self._coo(name, declared, self._hints[parts[0]])
-        values = self._elements(name, self._hints[parts[1]], spec.dtype, (len(indices),))
+        values = self.elements(name, self._hints[parts[1]], spec.dtype, (len(indices),))
         self.arrays.update(zip(parts, (indices, values, shape), strict=True))
 
     def _holds_coordinates(self, name: str) -> bool:
@@ -125,7 +125,7 @@ class Draw:
 
     def _flat_coo(self, name: str) -> tuple[Array, Array]:
         """The sparse tensor whose indices are the dense input `name`."""
-        rank = (self._specs[name].shape or ())[1] or self._choose(name, "rank", 2, 3, 1)
+        rank = (self._specs[name].shape or ())[1] or self.choose(name, "rank", 2, 3, 1)
         return self._coo(name, (None,) * rank, self._hints[name])
 
     def _dense(self, name: str, spec: Spec) -> Array:
@@ -133,7 +133,7 @@ class Draw:
             return structure.astype(spec.dtype)
         declared = spec.shape
         if declared is None:
-            declared = (None,) * self._choose(name, "rank", 1, 0, 2, 3, 4)
+            declared = (None,) * self.choose(name, "rank", 1, 0, 2, 3, 4)
         labels = dict(enumerate(spec.dim_names))
         shape = [
             self._length(name, axis, labels.get(axis)) if dim is None else dim
@@ -143,11 +143,11 @@ class Draw:
         if math.prod(chosen) > max(_MOST_CHOSEN_CELLS, _WIDTH ** len(chosen)):
             raise TooWide
         limits.check_allocation(shape, 8)
-        return self._elements(name, self._hints[name], spec.dtype, tuple(shape))
+        return self.elements(name, self._hints[name], spec.dtype, tuple(shape))
 
     def _structure(self, name: str, spec: Spec) -> Array | None:
         """The integers that lay out a sparse or a ragged tensor, if this input holds such."""
-        roles = ["elements"]
+        roles, hints = ["elements"], self._hints[name]
         if name in self._coordinates:
             roles.insert(0, "coordinates")
         elif self._shape_of.get(name) in self._coordinates:
@@ -156,37 +156,48 @@ class Draw:
             roles += ["row splits", "row lengths", "row ids"]
             if "splits" in name:
                 roles.insert(0, roles.pop(1))
-        role = self._choose(name, "role", *roles)
+            elif hints.offsets_into:
+                roles = ["row starts", "row splits", "elements", "row lengths", "row ids"]
+                roles.insert(0, roles.pop(not hints.lacks_last_offset))
+        role = self.choose(name, "role", *roles)
         if role == "elements":
             return None
         if role in ("coordinates", "dense shape"):
             return self._flat_coo(self._shape_of.get(name, name))[role == "dense shape"]
-        lengths = self._row_lengths(name, self._batch)
-        if role == "row splits":
-            return np.append(0, np.cumsum(lengths))
+        lengths = self.row_lengths(name, self._batch)
+        if role in ("row splits", "row starts"):
+            return np.append(0, np.cumsum(lengths))[: self._batch + (role == "row splits")]
         return lengths if role == "row lengths" else np.repeat(np.arange(self._batch), lengths)
 
     def _length(self, name: str, axis: int, label: str | None) -> int:
         """An axis that is not declared. Those with one label are one choice."""
         if axis:
-            width = self._choose(
-                label or name, "width" if label else f"width {axis}", _WIDTH, 1, "batch"
-            )
+            widths = [_WIDTH, 1, "batch"]
+            if self._hints[name].picks_rows and (self._specs[name].shape or (None,))[0]:
+                widths.insert(0, "entries")  # a list of edges, as [2, edges]
+            width = self.choose(label or name, "width" if label else f"width {axis}", *widths)
+            if width == "entries":
+                return self._entries(name)
             return int(self._batch if width == "batch" else width)
         meanings = ["batch", *self._coordinates, "entries", "one"]
         if name.endswith("values") and len(self._specs[name].shape or ()) == 1:
             meanings.append(meanings.pop(0))
-        meaning = self._choose(name, "length", *meanings)
+        if name in self._offsets_of:
+            meanings.insert(0, meanings.pop(meanings.index("entries")))
+        meaning = self.choose(name, "length", *meanings)
         if meaning in self._coordinates:
             return len(self._flat_coo(meaning)[0])
         if meaning == "entries":
-            return int(self._row_lengths(name, self._batch).sum())
+            return self._entries(name)
         return self._batch if meaning == "batch" else 1
 
-    def _elements(self, owner: str, hints: Hints, dtype: np.dtype, shape: tuple[int, ...]) -> Array:
-        random, count = self._random("elements", owner), math.prod(shape)
+    def _entries(self, name: str) -> int:
+        return int(self.row_lengths(self._offsets_of.get(name, name), self._batch).sum())
+
+    def elements(self, owner: str, hints: Hints, dtype: np.dtype, shape: tuple[int, ...]) -> Array:
+        random, count = self.random("elements", owner), math.prod(shape)
         if dtype == ir.BOOL:
-            kind = self._choose(owner, "truth", "mixed", False, True)
+            kind = self.choose(owner, "truth", "mixed", False, True)
             flat = random.random(count) < (0.5 if kind == "mixed" else kind)
         elif dtype == ir.STRING:
             flat = np.array(self._strings(owner, hints, count, random), object)
@@ -207,10 +218,13 @@ class Draw:
         scalar: bool = False,
     ) -> Array:
         kinds = ["marked", "ids", "below marks", "rows", "small", "bits", "ones", "zeros"]
-        kind = self._choose(
-            owner, "integers", *(kinds[4:] if scalar and not hints.limit else kinds)
-        )
+        kinds += ["batch", "entries"] * (count == 1)  # it may be the length of another input
+        if hints.picks_rows and not hints.limit:
+            kinds.insert(0, kinds.pop(3))
+        kind = self.choose(owner, "integers", *(kinds[4:] if scalar and not hints.limit else kinds))
         least, most = ir.finite_range(dtype)
+        if kind in ("batch", "entries"):
+            return np.full(count, self._batch if kind == "batch" else self._entries(owner))
         marks = [int(x) for x in hints.landmarks if type(x) is int and least <= x <= most]
         limit = min(hints.limit or _ID_RANGE, most)
         low, high = {
@@ -233,7 +247,7 @@ class Draw:
         return drawn
 
     def _floats(self, owner: str, hints: Hints, count: int, random: np.random.Generator) -> Array:
-        kind = self._choose(owner, "floats", "signed", "positive", "ones", "whole", "zeros")
+        kind = self.choose(owner, "floats", "signed", "positive", "ones", "whole", "zeros")
         if kind in ("ones", "zeros"):
             return np.full(count, float(kind == "ones"))
         if kind == "positive":
@@ -253,17 +267,21 @@ class Draw:
         self, owner: str, hints: Hints, count: int, random: np.random.Generator
     ) -> list[bytes]:
         if hints.features:
-            return self._records(hints, count)
+            return records.Examples(self, hints, count).serialized()
+        if hints.fields:
+            return records.messages(self, hints, count)
+        if hints.tensor:
+            return records.tensors(self, *hints.tensor, count)
         if hints.separator is None:
             return self._words(owner, hints, count, random)
-        lengths = self._row_lengths(owner, count)
+        lengths = self.row_lengths(owner, count)
         return [hints.separator.join(self._words(owner, hints, n, random)) for n in lengths]
 
     def _words(
         self, owner: str, hints: Hints, count: int, random: np.random.Generator
     ) -> list[bytes]:
         kinds = ["mixed", "known", "numerals"]
-        kind = self._choose(owner, "strings", *(kinds[::-1] if hints.numerals else kinds))
+        kind = self.choose(owner, "strings", *(kinds[::-1] if hints.numerals else kinds))
         if kind == "numerals":
             return [b"%d" % n for n in self._integers(owner, hints, ir.INT64, count, random)]
         known = [x for x in hints.landmarks if isinstance(x, bytes) and x]
@@ -271,37 +289,6 @@ class Draw:
         strange = random.random(count) < (0.25 if kind == "mixed" else 0)
         pools = (_STRANGERS if is_strange else known for is_strange in strange)
         return [pool[random.integers(len(pool))] for pool in pools]
-
-    def _records(self, hints: Hints, count: int) -> list[bytes]:
-        context: list[dict[bytes, Any]] = [{} for _ in range(count)]
-        lists: list[dict[bytes, Any]] = [{} for _ in range(count)]
-        for feature, inner in hints.features.values():
-            records = lists if feature.in_list else context
-            for record, values in zip(records, self._feature(feature, inner, count), strict=True):
-                if len(values):
-                    record[feature.name] = values
-        if hints.sequence:
-            return [encode_sequence_example(*pair) for pair in zip(context, lists, strict=True)]
-        return [encode_example(record) for record in context]
-
-    def _feature(self, feature: Feature, hints: Hints, records: int) -> list[Array]:
-        """For each record, the feature's steps on the first axis. With none, it is left out."""
-        owner = hints.name
-        if feature.layout != "fixed":
-            lengths = self._row_lengths(owner, records)
-        elif feature.default is None or self._choose(owner, "missing", True, False) is False:
-            lengths = np.ones(records, int)
-        else:
-            lengths = (self._random("missing", owner).random(records) < 0.8).astype(int)
-        shape = (int(lengths.sum()), math.prod(feature.shape))
-        rows = np.split(self._elements(owner, hints, feature.dtype, shape), np.cumsum(lengths))[:-1]
-        if (
-            feature.in_list
-            and feature.layout != "padded"
-            and self._choose(owner, "steps", "many", "one") == "one"
-        ):
-            return [row.reshape(1, -1) if len(row) else row for row in rows]
-        return rows
 
 
 def _is_list_of_rows(spec: Spec) -> bool:

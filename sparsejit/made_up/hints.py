@@ -26,17 +26,19 @@ _COORDINATE_OPERANDS = {
 _CARRIED = {
     **{(op, 0): 0 for op in ("cast", "string_transform", "regex_replace", "substring")},
     **{(op, 0): 0 for op in ("sparse_reshape", "sparse_reorder", "sparse_fill_empty_rows")},
-    **{(op, 0): 0 for op in ("ngrams", "to_number")},
+    **{(op, 0): 0 for op in ("ngrams", "to_number", "rewrite_messages")},
     **{(op, 0): 1 for op in ("split_at_any", "split_at_separator")},
     **{(op, 1): 1 for op in ("sparse_reorder", "sparse_fill_empty_rows")},
+    ("sparse_to_dense", 1): 0,
     ("select", 1): 0,
     ("select", 2): 0,
 }
+_REGROUPING = ("cast", "reshape", "ensure_shape")
 
 
 @dataclass(eq=False)
 class Hints:
-    """About the elements of one input, or of one feature of the records in an input."""
+    """About the elements of one input, or of one feature or field of the records in it."""
 
     name: str
     values: list[Value] = field(default_factory=list)  # where the graph first has them
@@ -46,6 +48,13 @@ class Hints:
     numerals: bool = False  # they are parsed as numbers
     coordinates: bool = False  # they are the indices of a sparse tensor
     reordered: bool = False  # the model sorts them, so they need not come sorted
+    width: int = 1  # so many of them make one item
+    picks_rows: bool = False  # they index a tensor whose rows only a request tells
+    shifted_by: list[Value] = field(default_factory=list)  # the origins of what is added to them
+    offsets_into: list[str] = field(default_factory=list)  # the inputs that they cut into rows
+    lacks_last_offset: bool = False  # the model appends it
+    fields: dict[int, tuple[str, bool, "Hints"]] = field(default_factory=dict)  # type, if repeated
+    tensor: tuple[ir.TensorType, "Hints"] | None = None  # each is a serialized tensor
     features: dict[tuple[bytes, bool], tuple[Feature, "Hints"]] = field(default_factory=dict)
     sequence: bool = False  # the records are SequenceExamples
 
@@ -53,18 +62,24 @@ class Hints:
         yield self
         for _, inner in self.features.values():
             yield from inner.walk()
+        for _, _, inner in self.fields.values():
+            yield from inner.walk()
+        if self.tensor:
+            yield from self.tensor[1].walk()
 
 
 def input_hints(graph: Graph, names: Sequence[str]) -> dict[str, Hints]:
-    flow = _Flow(graph)
+    flow = _Flow(graph, names)
     return {name: flow.follow(Hints(name), x) for name, x in zip(names, graph.inputs, strict=True)}
 
 
 class _Flow:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, names: Sequence[str]) -> None:
+        pairs = zip(graph.inputs, names, strict=True)
+        self._lists = {x: name for x, name in pairs if x.shape == (None,)}
         self._uses: dict[Value, list[tuple[Node, int]]] = defaultdict(list)
         self._aliases: dict[Value, list[Value]] = defaultdict(list)  # across a branch or a loop
-        self._stored: dict[Value, Value] = {}  # the constant behind a subgraph's input
+        self._stored: dict[Value, Value] = {}  # the operand behind a subgraph's input
         for node in graph.walk():
             for position, operand in enumerate(node.inputs):
                 self._uses[operand].append((node, position))
@@ -84,6 +99,10 @@ class _Flow:
 
     def follow(self, hints: Hints, start: Value) -> Hints:
         hints.values.append(start)
+        if start.shape == (None,):
+            hints.width = max(hints.width, self._width(start))
+        if start in self._lists and ir.is_integer(start.dtype):
+            self._note_offsets(hints, start)
         pending, seen = [(start, 0)], set[Value]()
         while pending:
             value, offset = pending.pop()  # the value is the elements less the offset
@@ -95,6 +114,78 @@ class _Flow:
                 self._note(hints, node, position, offset)
                 pending += self._carried(node, position, offset)
         return hints
+
+    def _width(self, flat: Value) -> int:
+        """The size of the widest items that these values are regrouped into."""
+        regrouped = [
+            node.outputs[0] for node, at in self._uses[flat] if not at and node.op in _REGROUPING
+        ]
+        widths = [ir.product(x.shape[1:]) or 1 for x in regrouped if x.shape and not x.shape[0]]
+        return max([1, *widths, *map(self._width, regrouped)])
+
+    def _divisor(self, splits: Value) -> int:
+        """What row splits are divided by, to count items in place of values."""
+        found = [1]
+        for node, position in self._uses[splits]:
+            if node.op == "cast":
+                found.append(self._divisor(node.outputs[0]))
+            elif node.op == "floor_divide" and not position:
+                by = self._data(node.inputs[1])
+                if by is not None and by.size == 1:
+                    found.append(int(by.item()) * self._divisor(node.outputs[0]))
+        return max(found)
+
+    def _shaped(self, value: Value) -> ir.TensorType:
+        """The type that the model gives to a value of unknown rank."""
+        shaped = (n.outputs[0] for n, at in self._uses[value] if not at and n.op in _REGROUPING)
+        return next((x.type for x in shaped if x.dtype == value.dtype), value.type)
+
+    def _origin(self, value: Value) -> Value:
+        """Back along first operands, which are what most ops work on, to an input or a parser."""
+        while True:
+            value = self._stored.get(value, value)
+            node = value.producer
+            if node is None or not node.inputs or node.op in ("parse_records", "shape"):
+                return value
+            value = node.inputs[0]
+
+    def _lists_behind(self, value: Value) -> list[str]:
+        """The inputs of one axis from whose elements a value is computed."""
+        pending, seen = [value], dict[Value, None]()
+        while pending:
+            value = pending.pop()
+            if (value := self._stored.get(value, value)) not in seen:
+                seen[value] = None
+                if value.producer is not None and value.producer.op != "shape":
+                    pending += value.producer.inputs
+        return [self._lists[x] for x in seen if x in self._lists]
+
+    def _measured(self, value: Value) -> list[str]:
+        """The inputs whose length this is, if it is one."""
+        node = self._origin(value).producer
+        return self._lists_behind(node.inputs[0]) if node and node.op == "shape" else []
+
+    def _note_offsets(self, hints: Hints, start: Value) -> None:
+        """Offsets start slices of a list. In a batched loop, they are cut off at its length."""
+        pending, seen, cut, joined = [start], set[Value](), [], False
+        while pending:
+            if (value := pending.pop()) in seen:
+                continue
+            seen.add(value)
+            pending += self._aliases[value]
+            for node, position in self._uses[value]:
+                if node.op == "slice" and position == 1:
+                    cut += self._lists_behind(node.inputs[0])
+                elif node.op == "minimum":
+                    cut += self._measured(node.inputs[1 - position])
+                elif node.op == "maximum":
+                    pending += node.outputs
+                elif node.op == "concat" and not position and node.inputs[-1].shape == (1,):
+                    joined = True
+                    cut += self._measured(node.inputs[-1])
+                pending += [x for x, _ in self._carried(node, position, 0)]
+        hints.offsets_into = [name for name in dict.fromkeys(cut) if name != hints.name]
+        hints.lacks_last_offset = joined
 
     def _carried(self, node: Node, position: int, offset: int) -> list[tuple[Value, int]]:
         if (node.op, position) in _CARRIED:
@@ -112,6 +203,9 @@ class _Flow:
 
     def _note(self, hints: Hints, node: Node, position: int, offset: int) -> None:
         op = node.op
+        if position == 1 and op in ("gather", "gather_nd", "scatter_nd", "embedding_bag"):
+            table, axis = node.inputs[0].shape, node.attrs.get("axis", 0)
+            hints.picks_rows |= bool(table and table[0] is None and axis % len(table) == 0)
         if _COORDINATE_OPERANDS.get(op) == position:
             hints.coordinates = True
             hints.reordered |= node.source.op == "SparseReorder"
@@ -131,11 +225,25 @@ class _Flow:
             hints.numerals = True
         elif op == "parse_records" and position == 0:
             self._note_features(hints, node)
+        elif op == "decode_fields" and position == 0:
+            self._note_fields(hints, node)
+        elif op == "parse_tensor" and hints.tensor is None:
+            inner = self.follow(Hints(f"{hints.name}/tensor"), node.outputs[0])
+            hints.tensor = self._shaped(node.outputs[0]), inner
+        elif op == "add" and ir.is_integer(node.outputs[0].dtype):
+            hints.shifted_by.append(self._origin(node.inputs[1 - position]))
 
     def _mark(self, hints: Hints, constants: Array | None, offset: int) -> None:
         if constants is not None and constants.size:
             spread = constants.ravel()[:: -(-constants.size // _MOST_LANDMARKS)].tolist()
             hints.landmarks += [x + offset for x in spread] if offset else spread
+
+    def _note_fields(self, hints: Hints, node: Node) -> None:
+        for place, (number, type, repeated) in enumerate(node.attrs["fields"]):
+            new = type, repeated, Hints(f"{hints.name}/{number}")
+            inner = hints.fields.setdefault(number, new)[2]
+            self.follow(inner, node.outputs[1 + place])
+            inner.values.append(node.outputs[0])
 
     def _note_features(self, hints: Hints, node: Node) -> None:
         hints.sequence |= node.attrs["sequence"]
@@ -152,6 +260,8 @@ class _Flow:
             results = node.outputs[first : first + count]
             self.follow(inner, results[feature.layout == "sparse"])
             inner.values += results
+            if feature.layout == "ragged":
+                inner.width = max(inner.width, self._divisor(results[1]))
             first += count
 
 

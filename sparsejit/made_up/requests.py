@@ -24,6 +24,7 @@ from sparsejit.converter.ir import Array, Graph, Module, Node
 from sparsejit.converter.lowering import FrontEnd, NeedsInputs, lower_for
 from sparsejit.made_up.drawing import LARGEST_BATCH, Choice, Draw, Plan, TooWide
 from sparsejit.made_up.hints import Hints, input_hints
+from sparsejit.made_up.sets import members_of
 
 BATCH_SIZES = (8, 1, 37)
 _MOST_TRIALS = 600  # for all requests together
@@ -33,7 +34,7 @@ _LARGE_BATCHES = (150, 600, 2_500, 10_000)
 # In elements: one tensor that is split among threads, or as much work as a check should take.
 _LARGE_TENSOR, _LARGE_TOTAL = 1 << 18, 1 << 22
 # Another length loses nothing. Another role overrules what the graph hinted at.
-_FIRST_RANK = {"length": -10, "role": 10}
+_FIRST_RANK = {"length": -10, "meaning": 1, "role": 10}
 
 
 def example_requests(
@@ -142,6 +143,8 @@ class _Search:
         behind = upstream(graph, node)
         reached = [h for top in self._hints.values() for h in top.walk() if behind & {*h.values}]
         owners = {name for h in reached for name in (h.name, h.name.rpartition("/")[0])}
+        for records in (h for top in self._hints.values() for h in top.walk()):
+            owners |= {m.items.name for h, m in members_of(records).items() if h.name in owners}
         specs = [spec for name, spec in self._model.inputs.items() if name in owners]
         owners |= {label for spec in specs for label in spec.dim_names if label}
         progress = _progress(graph, run)

@@ -119,3 +119,100 @@ def test_trying_widths_never_makes_a_vast_input():
     )
     [request] = example_requests(OnnxFrontEnd(model), batch_sizes=[37])
     assert request["x"].shape == (37, 3, 6, 6)
+
+
+def ragged(name, dtype, *partitions):
+    return tf.io.RaggedFeature(dtype, name, partitions, validate=True)
+
+
+def test_records_hold_valid_graphs():
+    sets = {name: f"left/{name}." for name in ("nodes/user", "nodes/item", "edges/buys")}
+    user, item, buys = sets.values()
+    uniform, lengths = tf.io.RaggedFeature.UniformRowLength, tf.io.RaggedFeature.RowLengths
+    spec = {
+        **{name: tf.io.FixedLenFeature([1], tf.int64, [0]) for name in (user, item, buys)},
+        "source": ragged(buys + "#source", tf.int64),
+        "target": ragged(buys + "#target", tf.int64),
+        "state": ragged(user + "state", tf.float32, uniform(2), uniform(3)),
+        "tags": ragged(item + "tags", tf.string, uniform(2), lengths(item + "tags.d2")),
+        "query": ragged("left/context/query", tf.int64, lengths("left/context/query.d1")),
+    }
+    spec = {name + "#size" * name.endswith("."): feature for name, feature in spec.items()}
+
+    def serve(records):
+        x = tf.io.parse_example(records, spec)
+        ends = []
+        for end, nodes in (("source", user), ("target", item)):
+            before = tf.cumsum(x[nodes + "#size"][:, 0], exclusive=True)
+            ends.append(x[end].values + tf.gather(before, x[end].value_rowids()))
+        return x["state"].flat_values, tf.gather(x["tags"].values, ends[1]), ends[0], x["query"]
+
+    x = tf.io.parse_example(requests_for(serve, STRINGS)[2]["records"], spec)
+    users, items, edges = (x[name + "#size"].numpy()[:, 0] for name in sets.values())
+    for name, sizes in {"state": users, "tags": items, "source": edges, "query": [1] * 37}.items():
+        np.testing.assert_array_equal(x[name].row_lengths(), sizes)
+    for end, own, other in (("source", users, items), ("target", items, users)):
+        last = tf.reduce_max(x[end], 1).numpy()
+        assert (last < own).all() and (last >= other).any()
+    assert (edges.min(), edges.max()) == (0, 9) and len({*users}) > 3
+
+
+def test_a_feature_may_count_others_or_point_among_them():
+    lists = {"x": ragged("x", tf.float32), "from": ragged("from", tf.int64)}
+    spec = {"n": tf.io.FixedLenFeature([], tf.int64), **lists}
+
+    def serve(records):
+        x = tf.io.parse_example(records, spec)
+        nodes = tf.RaggedTensor.from_row_lengths(tf.reshape(x["x"].values, [-1, 3]), x["n"])
+        starts = tf.gather(nodes.row_starts(), x["from"].value_rowids())
+        return tf.gather(nodes.values, x["from"].values + starts)
+
+    x = tf.io.parse_example(requests_for(serve, STRINGS)[2]["records"], spec)
+    assert len({*x["n"].numpy()}) > 3 and np.max(x["from"].values) > 1
+
+
+def test_messages_hold_records_that_hold_tensors():
+    spec = {"id": tf.io.FixedLenFeature([], tf.int64), "x": tf.io.FixedLenFeature([], tf.string)}
+
+    def parsed(messages):
+        sizes, [lists] = tf.io.decode_proto(
+            messages, "tensorflow.BytesList", ["value"], [tf.string]
+        )
+        present = tf.boolean_mask(lists, tf.sequence_mask(sizes[:, 0], tf.shape(lists)[1]))
+        return sizes, tf.io.parse_example(present, spec)
+
+    def serve(messages):
+        x = parsed(messages)[1]
+        first = tf.ensure_shape(tf.io.parse_tensor(x["x"][0], tf.float32), [2, 3])
+        return tf.gather(TABLE, x["id"])[:, None] + first
+
+    sizes, x = parsed(requests_for(serve, STRINGS)[2]["messages"])
+    assert (np.min(sizes), np.max(sizes), np.max(x["id"])) == (0, 4, 999)
+
+
+def test_edges_grow_with_their_nodes():
+    model = onnx_model(
+        """m (float[N, 3] x, int64[2, E] edges) => (float[2, E, 3] y) {
+            y = Gather<axis = -2>(x, edges)
+        }"""
+    )
+    [request] = example_requests(OnnxFrontEnd(model), batch_sizes=[100])
+    assert len(request["x"]) == request["edges"].max() + 1 == 100 < request["edges"].shape[1]
+
+
+def test_offsets_cut_their_own_list_into_rows():
+    def serve(a, b, c, d):
+        def bags(values, starts):
+            ends = tf.concat([starts, tf.shape(values, tf.int64)], 0)
+            rows = tf.range(tf.size(starts))
+            return tf.map_fn(
+                lambda i: tf.reduce_sum(values[ends[i] : ends[i + 1]]), rows, tf.float32
+            )
+
+        return bags(a, b) + bags(c, d)
+
+    request = requests_for(serve, FLOATS, IDS, FLOATS, IDS)[2]
+    for values, starts in ("ab", "cd"):
+        lengths = np.diff(request[starts], append=len(request[values]))
+        assert (request[starts][0], len(lengths), lengths.min(), lengths.max()) == (0, 37, 0, 4)
+    assert request["b"].tolist() != request["d"].tolist()
