@@ -25,13 +25,17 @@ class UnsupportedOpError(ModelError):
     """The model uses ops that sparsejit does not run.
 
     `ops` maps each op's name to the nodes that use it, and `reasons` says why where there is more
-    to say than that the op is missing.
+    to say than that the op is missing. `advice` ends the message, with any other obstacles.
     """
 
     def __init__(
-        self, ops: Mapping[str, Sequence[str]], reasons: Mapping[str, str] | None = None
+        self,
+        ops: Mapping[str, Sequence[str]],
+        reasons: Mapping[str, str] | None = None,
+        advice: str = "",
     ) -> None:
-        super().__init__(ops, reasons)
+        super().__init__(ops, reasons, advice)
+        self._advice = advice
         self.ops = {op: list(nodes) for op, nodes in ops.items()}
         self.reasons = dict(reasons or {})
 
@@ -43,4 +47,4 @@ class UnsupportedOpError(ModelError):
                 where += f" and {len(nodes) - _NODES_SHOWN} more"
             reason = f" ({self.reasons[op]})" if self.reasons.get(op) else ""
             lines.append(f"  {op}{reason} at {where}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self._advice.splitlines()])

@@ -21,6 +21,7 @@ Level = Literal["rank", "shape", "value"]
 Known = Mapping[str, TensorType | Array]
 
 _LARGEST_BOUND_INPUT = 256  # elements
+_REASONS_SHOWN = 5  # for one op
 
 
 class FrontEnd(Protocol):
@@ -64,9 +65,9 @@ class Lowering:
         implied: Callable[[str], bool] = lambda name: False,
     ) -> list[Any]:
         """`implied` tells which attributes merely repeat what the operands show."""
-        for name in attrs:
-            if name not in self.attrs and name not in self.ignored and not implied(name):
-                raise Unsupported(f"attribute '{name}'")
+        refuse_attributes(
+            k for k in attrs if k not in self.attrs and k not in self.ignored and not implied(k)
+        )
         given = {k: _decoded(attrs[k], hint) for k, hint in self.attrs.items() if k in attrs}
         if misfit := self._parameters.misfit(operands, given):
             raise Unsupported(f"malformed node: {misfit}")
@@ -79,6 +80,11 @@ class Lowering:
     def _parameters(self) -> Parameters:
         """On first use, when every name in its annotations is defined."""
         return Parameters(self.function, self.wants_site)
+
+
+def refuse_attributes(unknown: Iterable[str]) -> None:
+    if reason := ", ".join(f"attribute '{name}'" for name in unknown):
+        raise Unsupported(reason)
 
 
 def _decoded(attr: Any, hint: Any) -> Any:
@@ -110,10 +116,10 @@ class Refused:
     def error(self, inputs: Mapping[Value, str]) -> Exception:
         """What to raise. `inputs` names the graph's inputs that are not yet known in full."""
         ops: dict[str, list[str]] = {}
-        reasons: dict[str, str] = {}
+        reasons: dict[str, dict[str, None]] = {}
         levels: dict[str, Level] = {}
         because = Source()
-        for refusal in self._origins():
+        for refusal in self.origins():
             assert refusal.source is not None
             wanted = _inputs_that_tell(refusal.needs, inputs) if refusal.needs else {}
             if wanted:
@@ -122,10 +128,12 @@ class Refused:
                 continue
             nodes = ops.setdefault(refusal.source.op, [])
             nodes += [refusal.source.name] * (refusal.source.name not in nodes[-64:])
-            reasons[refusal.source.op] = reasons.get(refusal.source.op) or refusal.reason
-        return UnsupportedOpError(ops, reasons) if ops else NeedsInputs(levels, because)
+            reasons.setdefault(refusal.source.op, {})[refusal.reason] = None
+        if not ops:
+            return NeedsInputs(levels, because)
+        return UnsupportedOpError(ops, {op: _joined(each) for op, each in reasons.items()})
 
-    def _origins(self) -> list[Refused]:
+    def origins(self) -> list[Refused]:
         seen: dict[Refused, None] = {}
         pending = [self]
         while pending:
@@ -134,6 +142,40 @@ class Refused:
                 seen[refusal] = None
                 pending += refusal.causes
         return [refusal for refusal in reversed(seen) if refusal.source is not None]
+
+
+def _joined(reasons: Iterable[str]) -> str:
+    given = [reason for reason in reasons if reason]
+    more = len(given) - _REASONS_SHOWN
+    return "; ".join(given[:_REASONS_SHOWN] + [f"and {more} more reasons"] * (more > 0))
+
+
+class _Unknown(Value):
+    """A tensor that was not lowered. It has no type or contents, so any use of it raises."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        pass
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` asks next. It may as well have been a list or a sparse variant."""
+        raise LookupError
+
+
+def with_own_fault(
+    blocked: Refused, source: Source, operands: Sequence[Any], lower: Callable[[list[Any]], Any]
+) -> Refused:
+    """For a node behind a refused one: adds what its lowering objects to without those operands."""
+    try:
+        with ir.current().nested().active():
+            lower([_Unknown() if isinstance(x, Refused) else x for x in operands])
+    except Unsupported as error:
+        return Refused(source, str(error), [blocked])
+    except Exception:  # it needs the operands to say more
+        pass
+    return blocked
 
 
 _noted: contextvars.ContextVar[dict[Source, list[Any]]] = contextvars.ContextVar("noted")

@@ -50,7 +50,8 @@ def missing_unit_axes(rank: int, declared: ir.Shape) -> int:
 def with_unit_axes(columns: Mapping[str, Any], specs: Mapping[str, ir.Spec]) -> dict[str, Any]:
     """Nested lists by name, with the brackets of those axes put back."""
     completed = dict(columns)
-    for name, spec in specs.items():
+    dense = {alias: spec for spec in specs.values() if not spec.sparse for alias in spec.aliases}
+    for name, spec in {**dense, **specs}.items():
         rank, first = 0, columns.get(name)
         while isinstance(first, list) and first:
             rank, first = rank + 1, first[0]

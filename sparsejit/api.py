@@ -24,7 +24,8 @@ def load(
     """Load a SavedModel, a folder of numbered versions, a GraphDef, an `.onnx` or a `.sjit` file.
 
     `path` may be a URL that fsspec knows. `signature` may be left out if there is only one, or a
-    `serving_default`. `outputs` selects among its outputs; for a GraphDef they are tensor names.
+    `serving_default`. It may also name a method, such as "es.tokenize". `outputs` selects among its
+    outputs; for a GraphDef they are tensor names.
 
     With `compile="background"`, later calls are answered while their programs compile. With
     `programs`, those stored in a `.sjit` file are used: they are machine code, so trust the file.

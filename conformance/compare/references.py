@@ -42,6 +42,8 @@ class Original:
             if spec.sparse
             for part, alias in zip(SPARSE_PARTS, spec.aliases, strict=False)
         }
+        if isinstance(self.front_end, TfFrontEnd):
+            renamed |= self.front_end.signature.names_in_file
         # A GraphDef has its own defaults, and our reading of them is under test too.
         specs = self.front_end.inputs if isinstance(self.subject, TfGraph) else {}
         return {

@@ -12,12 +12,13 @@ from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph_def
 from tensorflow.python.saved_model.loader_impl import get_asset_tensors, parse_saved_model
 
-from sparsejit.conformance.oracles import tf_safety, tf_signatures
+from sparsejit.conformance.oracles import tf_assets, tf_safety, tf_signatures
 from sparsejit.conformance.oracles.subjects import Rejected, TfGraph, TfSavedModel, Unavailable
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Array
-from sparsejit.converter.tf.files.call_signature import CALL
+from sparsejit.converter.tf.files.methods import CALL, attribute_path
 from sparsejit.converter.tf.files.model import likeliest_first
+from sparsejit.converter.tf.files.object_graph import ObjectGraph
 
 VERSION = tf.__version__
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -35,7 +36,9 @@ class _Model:
         session: Any,
         inputs: Mapping[str, str] | None = None,
         outputs: Mapping[str, str] | None = None,
+        assets: Mapping[str, bytes] | None = None,
     ) -> None:
+        self._assets = dict(assets or {})
         self._session, self._inputs, self._outputs = session, inputs, outputs
 
     def run(self, feeds: Mapping[str, Array], fetches: Sequence[str]) -> dict[str, Array]:
@@ -66,7 +69,7 @@ class _Model:
     def _run(
         self, feeds: Mapping[str, Array], tensors: dict[str, Any], targets: Sequence[Any] = ()
     ) -> dict[str, Array]:
-        fed = {_find(name, self._inputs): array for name, array in feeds.items()}
+        fed = self._assets | {_find(name, self._inputs): array for name, array in feeds.items()}
         try:
             results, _ = self._session.run((tensors, list(targets)), fed)
         except UnicodeDecodeError as error:  # its message quotes bytes that are not UTF-8
@@ -90,8 +93,8 @@ class _Model:
         functions = {f.signature.name: f for f in graph.as_graph_def().library.function}
         needed = _ancestors(map(graph.get_tensor_by_name, (self._outputs or {}).values()))
         ops = {op.name: op for op in graph.get_operations() if not needed or op in needed}
-        for call in graph.get_collection(CALL):
-            ops[CALL] = ops.pop(call.name)
+        for method, call in graph.get_collection(CALL):
+            ops[method] = ops.pop(call.name)
         with graph.as_default():
             return dict(_with_callees(ops, functions))
 
@@ -170,17 +173,23 @@ def _load_graph(subject: TfGraph, session: Any) -> _Model:
 
 def _load_saved_model(subject: TfSavedModel, session: Any) -> _Model:
     folder = str(subject.folder)
-    metas = likeliest_first(parse_saved_model(folder).meta_graphs)
-    meta = next((meta for meta in metas if subject.signature in meta.signature_def), None)
-    if meta is None and subject.signature == CALL:
-        tf_safety.check_objects(metas[0])
-        tags = list(metas[0].meta_info_def.tags)
-        return _Model(session, *tf_signatures.load_call(folder, tags, session))
-    if meta is None:
-        raise Unavailable(f"TensorFlow finds no signature '{subject.signature}'")
+    saved = parse_saved_model(folder)
+    metas = likeliest_first(saved.meta_graphs)
+    meta = next((meta for meta in metas if subject.signature in meta.signature_def), metas[0])
+    tags, confined = list(meta.meta_info_def.tags), tf_assets.confine_reads(meta, folder)
+    if subject.signature not in meta.signature_def:
+        steps = attribute_path(ObjectGraph(meta.object_graph_def, {}), subject.signature)
+        if steps is None and subject.signature != CALL:
+            raise Unavailable(f"TensorFlow finds no signature '{subject.signature}'")
+        tf_safety.check_objects(meta, confined)
+        with tf_assets.loading_from(saved):
+            model = tf.saved_model.load(folder, tags)
+        return _Model(session, *tf_signatures.call(model, subject.signature, steps or [], session))
     signature = meta.signature_def[subject.signature]
     inputs, outputs = map(tf_signatures.tensor_names, (signature.inputs, signature.outputs))
-    tf_safety.check_meta_graph(meta, outputs.values())
-    tf.compat.v1.saved_model.load(session, meta.meta_info_def.tags, folder, clear_devices=True)
-    session.run(tf_safety.loose_initializers(meta), get_asset_tensors(folder, meta))
-    return _Model(session, inputs, outputs)
+    tf_safety.check_meta_graph(meta, outputs.values(), confined)
+    with tf_assets.loading_from(saved):
+        tf.compat.v1.saved_model.load(session, tags, folder, clear_devices=True)
+    assets = get_asset_tensors(folder, meta)
+    session.run(tf_safety.loose_initializers(meta), assets)
+    return _Model(session, inputs, outputs, assets)

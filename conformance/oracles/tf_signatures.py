@@ -1,5 +1,6 @@
 """Which tensors a SavedModel's flat input and output names stand for, as TensorFlow sees it."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,7 +10,8 @@ from tensorflow.python.util import nest
 
 from sparsejit.conformance.oracles.subjects import Unavailable
 from sparsejit.converter.ir.graph import SPARSE_PARTS
-from sparsejit.converter.tf.files.call_signature import CALL, name_arguments, name_results
+from sparsejit.converter.tf.files.call_signature import name_arguments, name_results
+from sparsejit.converter.tf.files.methods import CALL
 from sparsejit.converter.tf.files.signatures import RAGGED_SPEC, SPARSE_SPEC, ragged_names
 
 
@@ -40,31 +42,42 @@ def _parts(name: str, kind: int | None, tensors: Sequence[str]) -> dict[str, str
     return dict(zip(names, tensors, strict=True))
 
 
-def load_call(folder: str, tags: list[str], session: Any) -> tuple[dict[str, str], dict[str, str]]:
-    """Load a model into the default graph and call it on placeholders. Gives inputs and outputs."""
-    model = tf.saved_model.load(folder, tags)
+def call(
+    model: Any, method: str, steps: Sequence[str], session: Any
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Call the method that lies at these steps on placeholders. Gives inputs and outputs."""
     session.graph.add_to_collection("loaded", model)  # its tables are destroyed with it
-    function: Any = model if hasattr(model, "concrete_functions") else getattr(model, CALL, None)
-    if not getattr(function, "concrete_functions", None):
-        raise Unavailable("TensorFlow finds no traced __call__")
-    signature = inspect.signature(function)
-    args, kwargs = _inference_arguments(function, signature)
-    args, kwargs = tf.nest.map_structure(_placeholder, (args, kwargs))
-    results = _as_call_node(lambda: function.python_function(*args, **kwargs))
+    function = functools.reduce(_child, steps, model)
+    if not isinstance(function, tf.types.experimental.Callable):
+        function = getattr(function, CALL, None)
+    if isinstance(function, tf.types.experimental.ConcreteFunction):
+        traces, run, signature = [function], function, function.function_type
+    elif traces := getattr(function, "concrete_functions", []):
+        run, signature = function.python_function, inspect.signature(function)
+    else:
+        raise Unavailable(f"TensorFlow finds no traced {method}")
+    args, kwargs = tf.nest.map_structure(_placeholder, _inference_arguments(traces, signature))
+    results = _as_call_node(method, lambda: run(*args, **kwargs))
     session.run(tf.compat.v1.global_variables_initializer())
     session.run(tf.compat.v1.tables_initializer())
     inputs = _by_name(signature, args, kwargs)
     return _flat(inputs, name_arguments), _flat(results, name_results)
 
 
-def _as_call_node(call: Callable[[], Any]) -> Any:
-    """Make the call, and leave its op where a trace looks for the node `__call__`."""
+def _child(parent: Any, step: str) -> Any:
+    if isinstance(parent, Mapping):
+        return parent[step]
+    return parent[int(step)] if step.isdecimal() else getattr(parent, step)
+
+
+def _as_call_node(method: str, call: Callable[[], Any]) -> Any:
+    """Make the call, and leave its op where a trace looks for the node of that name."""
     graph = tf.compat.v1.get_default_graph()
     before = len(graph.get_operations())
     results = call()
     for op in graph.get_operations()[before:]:
         if op.type.endswith("PartitionedCall"):
-            graph.add_to_collection(CALL, op)
+            graph.add_to_collection(CALL, (method, op))
     return results
 
 
@@ -81,7 +94,7 @@ def _by_name(signature: inspect.Signature, args: Any, kwargs: Any) -> dict[str, 
     return named
 
 
-def _inference_arguments(function: Any, signature: inspect.Signature) -> Any:
+def _inference_arguments(traces: Sequence[Any], signature: inspect.Signature) -> Any:
     """Those of the trace that is not for training, changes fewest defaults, and is most general."""
 
     def unusualness(arguments: Any) -> tuple[Any, ...]:
@@ -97,7 +110,7 @@ def _inference_arguments(function: Any, signature: inspect.Signature) -> Any:
         unknown = sum(list(shape).count(None) for shape in shapes if shape.rank)
         return named.get("training") is True, len(changed), -unranked, -unknown
 
-    return min((f.structured_input_signature for f in function.concrete_functions), key=unusualness)
+    return min((f.structured_input_signature for f in traces), key=unusualness)
 
 
 def _specs(structure: Any) -> list[Any]:

@@ -1,18 +1,23 @@
-"""The `models` suite: recordings, replayed with no oracle at hand."""
+"""The `models` suite: recordings, replayed with no oracle at hand, and again from `.sjit`."""
 
 import functools
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from jax_kernels import native
 from jax_kernels.runtime import Options
+from sparsejit.conformance.compare.answers import Answer
+from sparsejit.conformance.compare.comparison import Rules
 from sparsejit.conformance.compare.recordings import find_recordings, read_recording
 from sparsejit.conformance.compare.results import Result
 from sparsejit.conformance.compare.running import poisoned, read_model
 from sparsejit.conformance.compare.trials import Candidate, Trial
 from sparsejit.conformance.suites.table import Case, Context
 from sparsejit.converter.errors import InputError
+from sparsejit.converter.loading import write_model
 
 
 def cases(context: Context) -> list[Case]:
@@ -31,4 +36,17 @@ def _replay(folder: Path, context: Context) -> Iterator[Result]:
     inputs = {**recording.request.inputs(front_end.inputs), **recording.empty_inputs}
     trial = Trial(candidate, candidate.read(inputs), recording.rules)
     result = trial.against("recording", recording.answer, trial.rules)
+    if not result.failed and candidate.first.has_single_graph:
+        stored = _replay_stored(candidate, inputs, recording.answer, trial.rules)
+        result = replace(stored, variant="a round trip through .sjit") if stored.failed else result
     yield replace(result, replay=context.command("--replay", folder)) if result.failed else result
+
+
+def _replay_stored(
+    original: Candidate, inputs: Mapping[str, Any], want: Answer, rules: Rules
+) -> Result:
+    with tempfile.TemporaryDirectory(prefix="sparsejit-") as scratch:
+        write_model(original.first.module(), path := Path(scratch, "model.sjit"))
+        candidate = Candidate(read_model(path, None), [original.first.options])
+        trial = Trial(candidate, candidate.read(inputs), rules)
+        return trial.against("recording", want, rules, locate=False)

@@ -187,7 +187,7 @@ class Spec:
     dtype: np.dtype
     shape: Shape
     sparse: bool = False
-    aliases: tuple[str, ...] = ()  # other names for it, or for its three parts
+    aliases: tuple[str, ...] = ()  # other names for it, or its three parts, the first also for it
     default: Array | None = field(default=None, compare=False)  # makes an input optional
     dim_names: tuple[str | None, ...] = ()
     keys: Keys | None = None  # of a ZipMap output: the class of each column

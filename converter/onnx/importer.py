@@ -1,7 +1,7 @@
 """An ONNX model, as a Module."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Module, Source, Spec, Value
 from sparsejit.converter.ir.graph import MAX_RANK, SPARSE_PARTS
 from sparsejit.converter.lowering import Known, Lowering, NeedsInputs, Refused, declare_inputs
+from sparsejit.converter.obstacles import Obstacle, noting, raise_any
 from sparsejit.converter.onnx import interface, maps, registry, standard
 from sparsejit.converter.onnx.graphs import OnnxGraph, read_model
 from sparsejit.converter.onnx.scope import Conversion, Scope, TooLarge, dense
@@ -40,8 +41,10 @@ class OnnxFrontEnd:
         custom: Mapping[str, Lowering] | None = None,
     ) -> None:
         self.model = read_model(source)
-        for importer in (self.model, *self.model.functions.values()):
-            standard.check_opsets(importer.opsets)  # type: ignore[attr-defined]
+        self._obstacles: list[Obstacle] = []
+        with noting(self._obstacles, "opset", ""):
+            for importer in (self.model, *self.model.functions.values()):
+                standard.check_opsets(importer.opsets)  # type: ignore[attr-defined]
         graph = self.model.graph
         names = list(dict.fromkeys(graph.outputs if outputs is None else outputs))
         self._custom = dict(custom or {})
@@ -53,19 +56,23 @@ class OnnxFrontEnd:
             if not name or not (name in made or name in graph.stored or name in graph.inputs):
                 raise ModelError(f"the model has no tensor named {name!r}")
         used = {*names, *(name for node in self._nodes for name in node.uses())}
-        self._flat = {k: v for k, v in self._input_specs().items() if outputs is None or k in used}
+        if self._obstacles:  # what an op means is then unknown, but not whether it exists
+            missing = Scope(Conversion(self.model, self._custom), self.model.opsets).missing
+            raise_any({"": missing(self._nodes, set())}, self._obstacles, {})
+        self._flat = self._input_specs(graph.inputs if outputs is None else used)
         self.signature_name = interface.signature(self.model.metadata.get(interface.METADATA_KEY))
         self.inputs = self._restored(self._flat, "inputs")
-        self._declared = _output_specs(graph, names)
+        self._declared = _output_specs(graph, names, self._obstacles)
         typed = {k: spec for k, spec in self._declared.items() if spec is not None}
         self.outputs = self._restored(typed, "outputs")
-        if len(typed) < len(names):
+        if self._obstacles or len(typed) < len(names):
             self.outputs = self._lowered_outputs()
 
     def lower(self, known: Known) -> Module:
         scope = Scope(Conversion(self.model, self._custom), self.model.opsets)
         with ir.Builder().active() as builder:
             values, open_inputs = declare_inputs(self._flat, known)
+            scope.values.update(dict.fromkeys(self.model.graph.inputs, Refused()))
             scope.values.update(self.model.graph.stored)
             for name, spec in self._flat.items():
                 parts = (values[f"{name}/{part}"] for part in SPARSE_PARTS)
@@ -76,21 +83,23 @@ class OnnxFrontEnd:
                 raise ModelError(str(error)) from None
             except RecursionError:
                 raise ModelError("calls, branches and loops nest too deep") from None
-            results = {name: scope.lookup(name) for name in self._declared}
-            if refused := Refused.among(results.values()):
-                raise refused.error(open_inputs)
-            outputs, flat = {}, []
-            for name, result in results.items():
+            results = {name: [scope.lookup(name)] for name in self._declared}
+            outputs, flat, obstacles = {}, [], list(self._obstacles)
+            faulty = {name for role, name, _ in obstacles if role == "output"}
+            for name, [result] in results.items():
                 builder.source = Source(name, "output")
-                outputs[name], output_parts = _output(name, self._declared[name], result)
-                flat += output_parts
+                if name not in faulty and not isinstance(result, Refused):
+                    with noting(obstacles, "output", name):
+                        outputs[name], output_parts = _output(name, self._declared[name], result)
+                        flat += output_parts
+            raise_any(results, obstacles, open_inputs)
         named = self._restored(outputs, "outputs")
         return Module(builder.finish(flat), self.inputs, named, self.signature_name)
 
     def _restored(self, specs: dict[str, Spec], role: str) -> dict[str, Spec]:
         return interface.restore(specs, self.model.metadata.get(interface.METADATA_KEY), role)
 
-    def _input_specs(self) -> dict[str, Spec]:
+    def _input_specs(self, wanted: Container[str]) -> dict[str, Spec]:
         graph = self.model.graph
         stored = {name: graph.stored.get(name) for name in graph.inputs}
         defaults = {name: x.static() for name, x in stored.items() if isinstance(x, Value)}
@@ -99,7 +108,9 @@ class OnnxFrontEnd:
             defaults = {}
         specs = {}
         for name in graph.inputs:
-            if name in defaults or name not in graph.stored:
+            if name not in wanted or (name in graph.stored and name not in defaults):
+                continue
+            with noting(self._obstacles, "input", name):
                 spec = _spec(name, graph.types.get(name, onnx.TypeProto()))
                 default = defaults.get(name)
                 if default is not None and (
@@ -131,14 +142,18 @@ def supported_ops() -> list[str]:
     return sorted((registry.LOWERINGS.keys() | expanded) - registry.REFUSALS.keys())
 
 
-def _output_specs(graph: OnnxGraph, names: list[str]) -> dict[str, Spec | None]:
+def _output_specs(
+    graph: OnnxGraph, names: list[str], obstacles: list[Obstacle]
+) -> dict[str, Spec | None]:
     """As the file declares them, if it does."""
     zipped = maps.zipped_tensors(graph, names)
 
     def declared(name: str) -> Spec | None:
         if name in zipped:
             return Spec(ir.FLOAT32, (None, len(zipped[name])), keys=zipped[name])
-        return _spec(name, graph.types[name]) if name in graph.types else None
+        with noting(obstacles, "output", name):
+            return _spec(name, graph.types[name]) if name in graph.types else None
+        return None
 
     return {name: declared(name) for name in names}
 

@@ -12,7 +12,7 @@ from sparsejit.converter import ir, limits
 from sparsejit.converter.custom import Stated
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Source, Value
-from sparsejit.converter.lowering import Lowering, Refused, Unsupported, attempt
+from sparsejit.converter.lowering import Lowering, Refused, Unsupported, attempt, with_own_fault
 from sparsejit.converter.onnx import registry, standard
 from sparsejit.converter.onnx.graphs import (
     Function,
@@ -116,7 +116,9 @@ class Scope:
 
     def _lower_node(self, node: OnnxNode) -> list[Any] | Refused:
         blocked = Refused.among(self.values.get(name) for name in node.uses())
-        missing = self._missing([node], set() if blocked else None)
+        missing = self.missing([node], set() if blocked else None)
+        if blocked and not missing:
+            return self._with_own_fault(node, blocked)
         if refused := Refused.among([blocked, *missing]):
             return refused
         try:
@@ -124,7 +126,24 @@ class Scope:
         except Blocked as stop:
             return stop.refused
 
-    def _missing(self, nodes: Iterable[OnnxNode], seen: set[Function] | None) -> list[Refused]:
+    def _with_own_fault(self, node: OnnxNode, blocked: Refused) -> Refused:
+        opset = self.opsets.get(node.domain, 0)
+        entry = registry.find(node.op, opset)
+        is_call = (node.op, node.overload) in self.conversion.model.functions
+        if entry is None or is_call or self._custom(node) or node.subgraphs:
+            return blocked
+
+        def lower(operands: list[Any]) -> None:
+            bound = self._bound(node)
+            standard.check_node(bound, operands, opset)
+            entry.lowering(Site(bound, self), operands, bound.attrs)
+
+        given = [self.values.get(name) for name in node.inputs]
+        # Only a tensor is passed as it is: the rest would first have to be made into one.
+        operands = [x if x is None or isinstance(x, Value) else blocked for x in given]
+        return with_own_fault(blocked, self._source(node), operands, lower)
+
+    def missing(self, nodes: Iterable[OnnxNode], seen: set[Function] | None) -> list[Refused]:
         """The nodes whose op is unknown. With `seen`, also those in their subgraphs and callees."""
         found = []
         for node in nodes:
@@ -137,10 +156,10 @@ class Scope:
             if seen is None:
                 continue
             for graph in node.subgraphs:
-                found += self._missing(graph.live_nodes, seen)
+                found += self.missing(graph.live_nodes, seen)
             if function is not None and function not in seen:
                 seen.add(function)
-                found += self._callee(node, function)._missing(function.body.live_nodes, seen)
+                found += self._callee(node, function).missing(function.body.live_nodes, seen)
         return found
 
     def _custom(self, node: OnnxNode) -> Lowering | None:

@@ -11,7 +11,7 @@ from onnx import AttributeProto, defs, helper, numpy_helper
 
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import NeedsStatic, Value
-from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.lowering import Unsupported, refuse_attributes
 from sparsejit.converter.onnx.graphs import Function, GraphReader, OnnxGraph, OnnxNode, Opsets
 from sparsejit.converter.onnx.tensors import Sparse, code_of
 
@@ -65,9 +65,8 @@ def check_node(node: OnnxNode, operands: Sequence[Any], opset: int) -> None:
         if operand is None and is_needed:
             raise Unsupported(f"malformed node: input '{parameter.name}' is missing")
     declared = schema.attributes
+    refuse_attributes(name for name in node.attrs if name not in declared)
     for name, attr in node.attrs.items():
-        if name not in declared:
-            raise Unsupported(f"attribute '{name}'")
         if not _is_of_kind(attr, declared[name].type.name):
             raise Unsupported(f"malformed node: '{name}' must be {declared[name].type.name}")
     for name, definition in declared.items():

@@ -102,7 +102,8 @@ MESSAGES = {
     "SavedObjectGraph": "nodes=1:*SavedObject concrete_functions=2:%SavedConcreteFunction",
     "SavedObject": """children=1:*ObjectReference asset=5:|SavedAsset function=6:|SavedFunction
         variable=7:|SavedVariable bare_concrete_function=8:|SavedBareConcreteFunction
-        constant=9:|SavedConstant resource=10:|Empty""",
+        constant=9:|SavedConstant resource=10:|Empty user_object=4:|SavedUserObject""",
+    "SavedUserObject": "metadata=3:string",
     "ObjectReference": "node_id=1:int32 local_name=2:string",
     "SavedAsset": "asset_file_def_index=1:int32",
     "SavedFunction": "concrete_functions=1:*string function_spec=2:FunctionSpec",
@@ -126,6 +127,9 @@ MESSAGES = {
     "NamedTupleValue": "values=2:*PairValue",
     "PairValue": "key=1:string value=2:StructuredValue",
     "Empty": "",
+    # keras_metadata.pb
+    "SavedMetadata": "nodes=1:*KerasObject",
+    "KerasObject": "node_id=2:int32 metadata=5:string",
     # Checkpoints
     "BundleHeaderProto": "num_shards=1:int32 endianness=2:Endianness version=3:VersionDef",
     "BundleEntryProto": """dtype=1:DataType shape=2:TensorShapeProto shard_id=3:int32

@@ -11,16 +11,17 @@ from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sparsejit.converter import ir, limits
+from sparsejit.converter import ir, limits, remedies
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Array, Source, Value
 from sparsejit.converter.ir.interpreter import Binder, Interpreter
-from sparsejit.converter.lowering import Lowering, Refused, Unsupported, attempt
+from sparsejit.converter.lowering import Lowering, Refused, Unsupported, attempt, with_own_fault
 from sparsejit.converter.passes import prune
 from sparsejit.converter.tf.dataflow import Dataflow, Guard
 from sparsejit.converter.tf.files import FunctionRef, TfGraph, TfModel, TfNode
 from sparsejit.converter.tf.handles import NOT_A_TENSOR, Resource, as_tensor, dereference
-from sparsejit.converter.tf.registry import REFUSALS, STRUCTURAL, is_implied
+from sparsejit.converter.tf.registry import LOWERINGS, REFUSALS, STRUCTURAL, is_implied
+from sparsejit.converter.tf.seeds import Seeds
 
 Ref = tuple[str, int]
 Task = Generator[Any, Any, Any]
@@ -55,6 +56,7 @@ class ModelState:
     resources: dict[tuple[str, ...], Resource] = field(default_factory=dict)
     loading: bool = True  # only the restore op and the initialisers may change resources
     nodes_left: int = field(default_factory=limits.max_nodes)
+    seeds: Seeds = field(default_factory=Seeds)
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Site:
 
     def require_loading(self) -> None:
         if not self.state.loading:
-            raise Unsupported("it changes a variable or a table, and a signature must not")
+            raise Unsupported(remedies.CHANGES_STATE)
         if self.frame.builder.depth:
             raise Unsupported("it initialises a resource inside a branch or a loop")
 
@@ -191,6 +193,9 @@ class Frame:
         return outputs
 
     def _lower(self, node: TfNode, operands: list[Any], blocked: Refused | None) -> Any:
+        serving, site = not self.state.loading, Site(self, node)
+        if serving and (advanced := self.state.seeds.advance(self.source(node), operands)):
+            return blocked or advanced
         lowering = self.state.lowerings.get(node.op)
         if lowering is not None and not lowering.wants_site:
             operands = [self.read(node, operand) for operand in operands]
@@ -201,8 +206,11 @@ class Frame:
                 self.source(node), REFUSALS.get(node.op, ""), [blocked] if blocked else []
             )
         elif blocked is None:
-            site = Site(self, node)
             outputs = self.attempt(node, lambda: lowering(site, operands, node.attrs, is_implied))
+        elif serving and lowering is LOWERINGS.get(node.op) and Refused.among(operands):
+            with self.builder.active():
+                lower = functools.partial(lowering, site, attrs=node.attrs, implied=is_implied)
+                outputs = with_own_fault(blocked, self.source(node), operands, lower)
         if not isinstance(outputs, Refused):
             return outputs
         if self.state.loading:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sparsejit.converter import remedies
 from sparsejit.converter.ir import Value
 from sparsejit.converter.lowering import Refused, Unsupported
 
@@ -42,7 +43,7 @@ class Resource(Handle):
 
     def get(self) -> Any:
         if self.contents is None:
-            raise Unsupported(f"'{self.name}' is neither in the checkpoint nor initialised")
+            raise Unsupported(f"'{self.name}' {remedies.UNSET}")
         return dereference(self.contents)
 
 

@@ -3,8 +3,8 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,17 +14,26 @@ from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Module, Spec, Value
 from sparsejit.converter.ir.interpreter import Binder
 from sparsejit.converter.lowering import Known, Lowering, Refused, declare_inputs
+from sparsejit.converter.obstacles import Obstacle, noting, raise_any
 from sparsejit.converter.tf.custom import with_variants
 from sparsejit.converter.tf.files import Sparse, Tensor, TfModel
 from sparsejit.converter.tf.files.bare_graph import constant_default, scalar_means_unknown
 from sparsejit.converter.tf.files.types import UNKNOWN_TYPE
 from sparsejit.converter.tf.frames import Frame, ModelState, Ref, run
-from sparsejit.converter.tf.handles import Resource
+from sparsejit.converter.tf.handles import Resource, Variable
 from sparsejit.converter.tf.ops.variables import stored
 from sparsejit.converter.tf.registry import LOWERINGS
+from sparsejit.converter.tf.seeds import Seeds
 
 _TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
 _UNTYPED = np.dtype("void")  # an output of a bare GraphDef, until it has been lowered
+_Entries = Mapping[str, Tensor | Sparse]
+
+
+class _Walk(NamedTuple):
+    builder: ir.Builder
+    open_inputs: dict[Value, str]
+    results: dict[str, list[Any]]  # the parts of each output
 
 
 class TfFrontEnd:
@@ -51,37 +60,96 @@ class TfFrontEnd:
         for name, path in model.assets.items():
             self._feeds[name, 0] = ir.constant(os.fsencode(path))
         self.refused_at_load = self._load()
+        self._refuse_interface()
 
     def with_signature(self, name: str) -> "TfFrontEnd":
         """Another signature of the same meta graph, on the same variables and tables."""
         other = copy.copy(self)
         other._choose(name, None)
+        other._refuse_interface()
         return other
 
     def _choose(self, signature: str | None, outputs: Sequence[str] | None) -> None:
         self.signature_name, self.signature = self.model.signature(signature, outputs)
-        self.inputs = {k: self._input_spec(k, v) for k, v in self.signature.inputs.items()}
-        self.outputs = {k: _spec(k, v) for k, v in self.signature.outputs.items()}
+        self._seeds: Mapping[Variable, Refused] = {}  # those that it is known to advance
+        self._obstacles: list[Obstacle] = []
+        self.inputs = self._specs("input", self.signature.inputs, self._input_spec)
+        self.outputs = self._specs("output", self.signature.outputs, _spec)
 
-    def lower(self, known: Known) -> Module:
-        state = dataclasses.replace(self._state, loading=False)
+    def _specs(
+        self, role: str, entries: _Entries, spec_of: Callable[[str, Any], Spec]
+    ) -> dict[str, Spec]:
+        specs = {}
+        for name, entry in entries.items():
+            with noting(self._obstacles, role, name):
+                specs[name] = spec_of(name, entry)
+        return specs
+
+    def _refuse_interface(self) -> None:
+        """Lowering raises for it, and names the other obstacles too."""
+        if self._obstacles:
+            self.lower({})
+
+    def _walk(self, known: Known, seeds: Seeds) -> _Walk:
+        resources = seeds.hiding(self._state.resources)
+        state = dataclasses.replace(self._state, resources=resources, loading=False, seeds=seeds)
         with ir.Builder().active() as builder:
             values, open_inputs = declare_inputs(self.inputs, known)
-        fed = zip(_refs(self.signature.inputs), values.values(), strict=True)
-        frame = Frame(state, self.model.graph, builder, {**self._feeds, **dict(fed)})
+        feeds = seeds.hiding(self._feeds) | dict.fromkeys(_refs(self.signature.inputs), Refused())
+        typed = {name: self.signature.inputs[name] for name in self.inputs}
+        feeds.update(zip(_refs(typed), values.values(), strict=True))
+        frame = Frame(state, self.model.graph, builder, feeds)
         frame.wanted = [name for name, _ in _refs(self.signature.outputs)]
-        results: list[Any] = []
-        for name, ref in zip(
-            ir.part_names(self.outputs), _refs(self.signature.outputs), strict=True
-        ):
-            result = run(frame.tensor(ref))
-            if not isinstance(result, Value | Refused):
-                result = frame.read(self.model.graph.nodes[ref[0]], result)
-            if not isinstance(result, Value | Refused):
-                raise ModelError(f"output '{name}' is a resource or a variant, not a tensor")
-            results.append(result)
-        if refused := Refused.among(results):
-            raise refused.error(open_inputs)
+
+        def result(ref: Ref) -> Any:
+            found = run(frame.tensor(ref))
+            is_read = isinstance(found, Value | Refused)
+            return found if is_read else frame.read(self.model.graph.nodes[ref[0]], found)
+
+        entries = self.signature.outputs.items()
+        results = {name: [*map(result, _refs({name: entry}))] for name, entry in entries}
+        return _Walk(builder, open_inputs, results)
+
+    def _walk_without_seeds(self, known: Known) -> _Walk:
+        """With all that depends on a seed refused, if the signature advances that seed."""
+        seeds = Seeds(self._seeds)
+        walk = self._walk(known, seeds)
+        while not seeds.advanced.keys() <= seeds.known.keys():
+            seeds = Seeds({**seeds.advanced, **seeds.known})
+            walk = self._walk(known, seeds)
+        if len(seeds.known) > len(self._seeds):
+            if observed := self._read_by_others(seeds.known):
+                for parts in walk.results.values():
+                    parts += observed
+            else:
+                self._seeds = seeds.known
+        return walk
+
+    def _read_by_others(self, advanced: Mapping[Variable, Refused]) -> list[Refused]:
+        """A signature that only reads a seed would show that it had not advanced."""
+        observed = []
+        for name in self.model.signatures_beside(self.signature_name):
+            other, seeds = copy.copy(self), Seeds(advanced)
+            try:
+                other._choose(name, None)
+                results = other._walk({}, seeds).results
+            except ModelError:
+                continue
+            refused = Refused.among(part for parts in results.values() for part in parts)
+            only_read = [x for seed, x in advanced.items() if seed not in seeds.advanced]
+            observed += [x for x in only_read if refused and x in refused.origins()]
+        return observed
+
+    def lower(self, known: Known) -> Module:
+        builder, open_inputs, parts = self._walk_without_seeds(known)
+        handles = [
+            Obstacle("output", name, f"'{name}' is a resource or a variant, not a tensor")
+            for name in self.outputs
+            if not all(isinstance(part, Value | Refused) for part in parts[name])
+        ]
+        selectable = len(self.inputs) == len(self.signature.inputs)
+        raise_any(parts, [*self._obstacles, *handles], open_inputs, selectable)
+        results = [part for each in parts.values() for part in each]
         outputs = _refined(self.outputs, results)
         declared = [type for spec in outputs.values() for type in spec.part_types()]
         for name, type, value in zip(ir.part_names(outputs), declared, results, strict=True):
@@ -149,7 +217,7 @@ def _spec(name: str, entry: Tensor | Sparse) -> Spec:
     return Spec(dtype, entry.shape, aliases=entry.aliases, default=default)
 
 
-def _refs(entries: Mapping[str, Tensor | Sparse]) -> list[Ref]:
+def _refs(entries: _Entries) -> list[Ref]:
     nested = (
         (e.indices, e.values, e.dense_shape) if isinstance(e, Sparse) else (e,)
         for e in entries.values()

@@ -29,6 +29,7 @@ class Contents:
     outputs: dict[str, dict[str, Any]] = field(default_factory=dict)
     signatures: list[str] = field(default_factory=list)
     signature: str | None = None
+    methods: list[str] = field(default_factory=list)
 
 
 def contents_of(front_end: FrontEnd) -> Contents:
@@ -46,8 +47,8 @@ def read_contents(path: Path, signature: str | None, outputs: list[str] | None) 
     if path.suffix.lower() == ".onnx" and not signature and not outputs:
         return _of_onnx(graphs.read_model(path).graph)
     model = files.read_model(path)
-    names = model.signature_names()
-    if not signature and len(names) > 1 and "serving_default" not in names:
+    names = [*model.signature_names(), *model.method_names()]
+    if not signature and names and model.default_signature() is None:
         signature = names[0]
     return _of_tf(model, *model.signature(signature, outputs))
 
@@ -80,6 +81,7 @@ def _of_tf(model: files.TfModel, name: str, signature: files.Signature) -> Conte
         described(signature.outputs),
         model.signature_names(),
         name,
+        model.method_names(),
     )
 
 

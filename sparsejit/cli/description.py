@@ -85,6 +85,7 @@ class Inspection:
         return {
             "model": str(self.path),
             "signatures": contents.signatures,
+            "methods": contents.methods,
             "signature": contents.signature,
             "inputs": _specs(self.inputs) if self.outputs else contents.inputs,
             "outputs": _specs(self.outputs) or contents.outputs,

@@ -71,9 +71,10 @@ def _write(path: Path, text: str) -> None:
 
 def _report(facts: Mapping[str, Any]) -> Iterator[str]:
     yield f"Model {facts['model']}"
-    if facts["signatures"]:
-        yield "\nSignatures"
-        yield from flowed(s + " (shown)" * (s == facts["signature"]) for s in facts["signatures"])
+    for key, title in ("signatures", "Signatures"), ("methods", "Methods, for --signature"):
+        if facts[key]:
+            yield f"\n{title}"
+            yield from flowed(s + " (shown)" * (s == facts["signature"]) for s in facts[key])
     for role in ("inputs", "outputs"):
         yield f"\n{role.capitalize()}"
         yield from table(

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from sparsejit.cli import options
 from sparsejit.cli.columns import flowed
 
 _TITLES = {"tensorflow": "TensorFlow", "onnx": "ONNX"}
@@ -16,7 +17,7 @@ _PREFACE = """\
 <!-- Generated: sparsejit ops --markdown > docs/ops.md -->
 
 A model that uses any other op is refused at load, with all such ops and their nodes in one message.
-So is one that uses a listed op in a way that sparsejit does not handle. `sparsejit inspect MODEL`
+So is one that uses a listed op in a way that sparsejit does not handle. `sparsejit ops MODEL`
 tells for a given model, and `sparsejit ops` prints these lists.
 
 An ONNX op that is not listed also runs if the standard defines it by a function body made of listed
@@ -24,17 +25,45 @@ ops. Those depend on the installed `onnx`, and `sparsejit ops` lists them too.""
 
 
 def ops(
+    model: Annotated[
+        str | None, typer.Argument(metavar="[MODEL]", help="List only this model's ops.")
+    ] = None,
+    signature: options.Signature = None,
+    outputs: options.Outputs = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the lists as JSON.")] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print them as Markdown.")] = False,
+    plugin: options.Plugins = None,
 ) -> None:
     """List the TensorFlow and ONNX ops that run, and those that are refused."""
     if as_json and markdown:
         raise typer.BadParameter("choose --json or --markdown")
+    if model is not None and markdown:
+        raise typer.BadParameter("--markdown takes no model")
+    if model is not None:
+        _list_for(model, signature, options.output_names(outputs), as_json)
+        return
+    if signature or outputs:
+        raise typer.BadParameter("--signature and --outputs need a model")
     found = _registered()
     if as_json:
         print(json.dumps(found, indent=2))
     else:
         print("\n".join(_markdown(found) if markdown else _text(found)).strip())
+
+
+def _list_for(model: str, signature: str | None, outputs: list[str] | None, as_json: bool) -> None:
+    from sparsejit.cli.description import Inspection
+
+    facts = Inspection(model, signature, outputs).facts()
+    running = {op: n for op, n in facts["source_ops"].items() if op not in facts["unsupported"]}
+    if as_json:
+        listed = {key: facts[key] for key in ("unsupported", "error")}
+        print(json.dumps({"supported": running, **listed}, indent=2))
+        return
+    print(
+        f"{len(running)} supported", *flowed(f"{op} {n:,}" for op, n in running.items()), sep="\n"
+    )
+    print(f"\nThis model does not run: {facts['error']}" if facts["error"] else "\nIt runs.")
 
 
 def _registered() -> dict[str, dict[str, Any]]:

@@ -10,12 +10,12 @@ from sparsejit.converter.lowering import Lowering
 from sparsejit.converter.protos.tensors import decode_dtype
 from sparsejit.converter.tf.files import Ref, Signature, TfModel, parse_graph_def, structures
 from sparsejit.converter.tf.files.call_signature import (
-    CALL,
     bind_names,
     name_arguments,
     name_results,
 )
 from sparsejit.converter.tf.files.graphs import parse_ref
+from sparsejit.converter.tf.files.methods import CALL
 from sparsejit.converter.tf.files.signatures import select_outputs, sparse_parts
 from sparsejit.converter.tf.files.structures import Path, Spec
 from sparsejit.converter.tf.importer import TfFrontEnd
@@ -54,7 +54,7 @@ class _Traced(TfModel):
     def signature_names(self) -> list[str]:
         return [CALL]
 
-    def _default_signature(self) -> str:
+    def default_signature(self) -> str:
         return CALL
 
     def _signature(self, name: str, outputs: Sequence[str] | None) -> Signature:

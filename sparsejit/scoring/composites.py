@@ -24,11 +24,13 @@ class Ragged(NamedTuple):
 def join_parts(specs: Mapping[str, Spec]) -> tuple[dict[str, Spec], dict[str, Ragged]]:
     """The inputs with each ragged or flattened sparse tensor as one, and the ragged ones' parts."""
     joined, ragged = dict(specs), {}
-    known = {alias: name for name, spec in specs.items() for alias in (*spec.aliases, name)}
+    known = {alias: name for name, spec in specs.items() for alias in (name, *spec.aliases)}
     for alias, name in known.items():
         whole, spec = alias.removesuffix("/values"), specs[name]
         levels = (known.get(f"{whole}/row_splits_{level}", "") for level in itertools.count())
         if whole != alias and (splits := tuple(itertools.takewhile(bool, levels))):
+            if name not in joined:  # it has been joined under another name
+                continue
             ragged[whole] = Ragged(name, splits)
             for part in (name, *splits):
                 joined.pop(part, None)
@@ -38,6 +40,18 @@ def join_parts(specs: Mapping[str, Spec]) -> tuple[dict[str, Spec], dict[str, Ra
             del joined[f"{name}_2"]
             joined[name] = Spec(joined.pop(f"{name}_1").dtype, (None,) * rank, sparse=True)
     return joined, ragged
+
+
+def other_names(specs: Mapping[str, Spec], ragged: Mapping[str, Ragged]) -> dict[str, str]:
+    """For the file's own name of an input that has a better one, that better one."""
+    parts = {part for each in ragged.values() for part in (each.values, *each.splits)}
+    wholes = {name: name for name in specs if name not in parts}
+    wholes |= {each.values: name for name, each in ragged.items()}
+    return {
+        specs[part].aliases[0].removesuffix("/values"): name
+        for part, name in wholes.items()
+        if specs[part].aliases
+    }
 
 
 def _flattened_sparse_rank(name: str, specs: Mapping[str, Spec]) -> int:

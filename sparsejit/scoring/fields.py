@@ -4,7 +4,7 @@ import difflib
 import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,10 +75,15 @@ def find_kept(name: str, header: Sequence[str], source: str) -> int:
 class Names:
     """Matches names as they are typed to those of the fields."""
 
-    def __init__(self, fields: Collection[str], note: Note) -> None:
+    def __init__(
+        self, fields: Collection[str], note: Note, aliases: Mapping[str, str] | None = None
+    ) -> None:
         self._fields, self._note = fields, note
         counts = Counter(map(_plain, fields))
         self._by_plain = {_plain(name): name for name in fields if counts[_plain(name)] == 1}
+        for alias, name in (aliases or {}).items():
+            if name in fields and not counts[_plain(alias)]:
+                self._by_plain[_plain(alias)] = name
         self._noted: set[str] = set()
         self._expected: set[str] = set()
         self.match = functools.lru_cache(maxsize=1024)(self._match)

@@ -8,6 +8,7 @@ from typing import Any
 from sparsejit.converter import ir, serving
 from sparsejit.converter.errors import InputError
 from sparsejit.model import Model
+from sparsejit.scoring.composites import other_names
 from sparsejit.scoring.documents import Document
 from sparsejit.scoring.fields import Note
 from sparsejit.scoring.formats import InputFormat
@@ -104,7 +105,11 @@ class Job:
         """The names that only a whole request can give, such as the parts of a sparse input."""
         inputs = self.model.inputs
         aliases = (alias for spec in inputs.values() for alias in spec.aliases[spec.sparse :])
-        names = {*ir.part_names(inputs), *aliases} - layout.inputs.keys()
+        earlier = {
+            spec.aliases[0]: spec for spec in inputs.values() if spec.sparse and spec.aliases
+        }
+        parts = {*ir.part_names(inputs), *ir.part_names(earlier), *aliases}
+        names = parts - layout.inputs.keys() - other_names(inputs, layout.ragged).keys()
         return names | {name.removesuffix(":0") for name in names}
 
     def _score(self, sources: Iterable[Source], count: int) -> Iterator[Scored]:

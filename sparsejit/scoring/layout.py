@@ -15,7 +15,7 @@ from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError, ModelError
 from sparsejit.converter.ir import Node, Spec
 from sparsejit.scoring import examples, features
-from sparsejit.scoring.composites import join_parts
+from sparsejit.scoring.composites import join_parts, other_names
 from sparsejit.scoring.features import Features
 from sparsejit.scoring.fields import Field, Names, Note, scalars
 from sparsejit.scoring.lists import Lists, unnest
@@ -83,7 +83,7 @@ class Layout:
         # An input that is parsed may also be given whole, under its own name.
         self.records = next(iter(self._features), None)
         self._known = dict.fromkeys([*self.fields, *self._features])
-        self.names = Names(self._known, note)
+        self.names = Names(self._known, note, other_names(session.inputs, self.ragged))
 
     def _by_row(self, spec: Spec) -> bool:
         if not self.batched:

@@ -10,7 +10,7 @@ from sparsejit.converter.locating import Located, locate
 from sparsejit.converter.lowering import FrontEnd
 from sparsejit.converter.protos.tensors import encode_dtype
 from sparsejit.converter.tf import files
-from sparsejit.converter.tf.files.call_signature import CALL
+from sparsejit.converter.tf.files.methods import CALL
 from sparsejit.converter.tf.importer import TfFrontEnd
 from sparsejit.server import sharing
 from sparsejit.server.messages import Proto, message_class

@@ -21,6 +21,9 @@ from sparsejit.conformance.compare.recordings import read_recording
 from sparsejit.converter import protos
 from sparsejit.converter.sjit.container import ALIGNMENT, ContainerWriter
 from sparsejit.converter.tf.files.checksums import crc32c, masked
+from sparsejit.converter.tf.files.folder import Folder
+from sparsejit.converter.tf.files.input_names import keras_input_layers
+from sparsejit.converter.tf.files.object_graph import ObjectGraph
 from sparsejit.converter.tf.files.sorted_table import read_table
 from sparsejit.converter.tf.files.tfrecord import write_records
 from tests.cli.models import shop_record
@@ -176,6 +179,32 @@ def checkpoint_data(bench, rng):
 @target
 def vocabulary(bench, rng):
     bench.serve_changed("tf1", "assets/*", lambda data: mutate_bytes(data, rng))
+
+
+@target
+def saved_model_annexes(bench, rng):
+    """Keras's metadata, which never stops a load, and the variables of a model with no saver."""
+    _read_keras_metadata(bench, rng)
+
+    def change(data):
+        saved = protos.message_class("SavedModel").FromString(data)
+        saved.meta_graphs[0].ClearField("saver_def")
+        entries = saved.meta_graphs[0].collection_def["variables"].bytes_list.value
+        place, parse = rng.randrange(len(entries)), protos.message_class("VariableDef").FromString
+        entries[place] = _mutated(entries[place], rng, parse, lambda message: [])
+        return saved.SerializeToString()
+
+    bench.serve_changed("tf1", "saved_model.pb", change)
+
+
+def _read_keras_metadata(bench, rng):
+    first = {"class_name": "InputLayer", "config": {"name": "a"}}
+    config = rng.choice([{"layers": [first]}, {"input_layers": [["a", 0, 0], ["b", 0, 0]]}])
+    root = {"metadata": json.dumps({"config": config})}
+    data = protos.message_class("SavedMetadata")(nodes=[root]).SerializeToString()
+    (bench.scratch / "keras_metadata.pb").write_bytes(mutate_bytes(data, rng))
+    objects = ObjectGraph(protos.message_class("SavedObjectGraph")(nodes=[{}]), {})
+    assert all(type(name) is str for name in keras_input_layers(Folder(bench.scratch), objects))
 
 
 @target

@@ -1,4 +1,4 @@
-"""A signature for a model's `__call__`, which the object graph has and the main graph lacks."""
+"""A signature for a method such as `__call__`, which the object graph has and the graph lacks."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.tf.files.captures import Captures
 from sparsejit.converter.tf.files.graphs import unused_name
-from sparsejit.converter.tf.files.object_graph import ROOT, ObjectGraph, Trace
+from sparsejit.converter.tf.files.object_graph import ObjectGraph, Trace
 from sparsejit.converter.tf.files.signatures import add_named, ragged_names
 from sparsejit.converter.tf.files.structures import Path, Spec, decode_structure, leaves, specs
 from sparsejit.converter.tf.files.types import (
@@ -20,19 +20,14 @@ from sparsejit.converter.tf.files.types import (
     TfNode,
 )
 
-CALL = "__call__"
 _INFERENCE = (("training",), False)  # says no more than training=None
 
 
-def find_call(objects: ObjectGraph) -> int | None:
-    """The traced function that calling the loaded model would run."""
-    candidates = (objects.child(ROOT, CALL), ROOT) if objects else ()
-    return next((number for number in candidates if objects.trace_names(number)), None)
-
-
-def add_call(number: int, objects: ObjectGraph, captures: Captures, graph: TfGraph) -> Signature:
+def add_call(
+    method: str, number: int, objects: ObjectGraph, captures: Captures, graph: TfGraph
+) -> Signature:
     """Add placeholders and a call of the function to the main graph."""
-    trace, arguments = _choose_trace(number, objects)
+    trace, arguments = _choose_trace(method, number, objects)
     captured = [captures.find(capture) for capture in trace.captures]
     inputs, outputs = specs(arguments), specs(trace.results)
     result_types = tuple(dtype for _, spec in outputs for dtype, _ in spec.parts)
@@ -46,12 +41,12 @@ def add_call(number: int, objects: ObjectGraph, captures: Captures, graph: TfGra
 
     input_names = name_arguments([path for path, _ in inputs])
     fed = [
-        (add_node(f"{CALL}/{name}", "Placeholder", [], dtype=dtype, shape=shape), 0)
+        (add_node(f"{method}/{name}", "Placeholder", [], dtype=dtype, shape=shape), 0)
         for name, (_, spec) in zip(input_names, inputs, strict=True)
         for dtype, shape in spec.parts
     ]
     call = add_node(
-        CALL,
+        method,
         "StatefulPartitionedCall",
         fed + captured,
         f=FunctionRef(trace.body.name, {}),
@@ -65,7 +60,7 @@ def add_call(number: int, objects: ObjectGraph, captures: Captures, graph: TfGra
     )
 
 
-def _choose_trace(number: int, objects: ObjectGraph) -> tuple[Trace, dict[str, Any]]:
+def _choose_trace(method: str, number: int, objects: ObjectGraph) -> tuple[Trace, dict[str, Any]]:
     """The trace for inference that takes the most shapes, and its arguments by name."""
     names, defaults = _parameters(objects.node(number))
     candidates = [objects.trace(name) for name in objects.trace_names(number)]
@@ -83,7 +78,7 @@ def _choose_trace(number: int, objects: ObjectGraph) -> tuple[Trace, dict[str, A
     traces = [pair for pair in traces if unusualness(pair[1]) == least]
     if len(variants := sorted({_constants(arguments) for _, arguments in traces})) > 1:
         raise ModelError(
-            f"__call__ was saved for several Python arguments ({'; '.join(variants)}); "
+            f"{method} was saved for several Python arguments ({'; '.join(variants)}); "
             "save the model with a signature for the one that you want"
         )
     return max(traces, key=lambda pair: _generality(pair[1]))
@@ -123,7 +118,7 @@ def _by_name(arguments: Any, names: Sequence[str]) -> dict[str, Any]:
             named = dict(zip([*names, *extra], positional, strict=False)) | keywords
             if len(named) == len(positional) + len(keywords):
                 return named
-    raise ModelError("the arguments of __call__ are malformed in the object graph")
+    raise ModelError("the arguments of a method are malformed in the object graph")
 
 
 def name_arguments(paths: Sequence[Path]) -> list[str]:

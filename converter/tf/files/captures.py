@@ -48,7 +48,7 @@ class Captures:
                 return ref
         what = f"variable {saved.variable.name!r}" if kind == "variable" else kind or "object"
         raise ModelError(
-            f"__call__ captures a {what} that cannot be found in the graph; "
+            f"the method captures a {what} that cannot be found in the graph; "
             "save the model with a signature"
         )
 

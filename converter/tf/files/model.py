@@ -1,5 +1,6 @@
 """A SavedModel or a bare GraphDef, read into a TfModel."""
 
+import functools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -9,7 +10,7 @@ from sparsejit.converter import protos
 from sparsejit.converter.errors import DamagedModelError, ModelError
 from sparsejit.converter.protos import Proto
 from sparsejit.converter.tf.files import bare_graph
-from sparsejit.converter.tf.files.call_signature import CALL, add_call, find_call
+from sparsejit.converter.tf.files.call_signature import add_call
 from sparsejit.converter.tf.files.captures import Captures
 from sparsejit.converter.tf.files.checkpoint import Checkpoint
 from sparsejit.converter.tf.files.flattened import recover_sparse_inputs
@@ -20,6 +21,8 @@ from sparsejit.converter.tf.files.folder import (
     refuse_other_formats,
 )
 from sparsejit.converter.tf.files.graphs import Functions, ancestors, find_ref, read_main_graph
+from sparsejit.converter.tf.files.input_names import keras_input_layers
+from sparsejit.converter.tf.files.methods import CALL, find_method, public_methods
 from sparsejit.converter.tf.files.object_graph import ObjectGraph
 from sparsejit.converter.tf.files.op_defs import OpDefs
 from sparsejit.converter.tf.files.signatures import listing, read_signature, select_outputs
@@ -64,7 +67,7 @@ class TfModel(ABC):
     """A graph, and what it takes to set up its variables and tables.
 
     Call `signature` before reading the attributes: it picks among a file's meta graphs, and adds
-    the nodes of `__call__`.
+    the nodes of `__call__` or another method.
     """
 
     graph: TfGraph
@@ -81,6 +84,17 @@ class TfModel(ABC):
     @abstractmethod
     def signature_names(self) -> list[str]: ...
 
+    def method_names(self) -> list[str]:
+        """The functions of the model and of its children that can be named as the signature."""
+        return []
+
+    def has_signature(self, name: str) -> bool:
+        return name in self.signature_names()
+
+    def signatures_beside(self, name: str) -> list[str]:
+        """The others that are declared in its meta graph, and so share its variables."""
+        return []
+
     @abstractmethod
     def _signature(self, name: str, outputs: Sequence[str] | None) -> Signature: ...
 
@@ -88,13 +102,9 @@ class TfModel(ABC):
         self, name: str | None, outputs: Sequence[str] | None = None
     ) -> tuple[str, Signature]:
         """The named or the default signature, cut down to `outputs`, and its name."""
-        names = self.signature_names()
-        if not names:
-            raise ModelError("the model has no signature and no __call__; save it with signatures=")
-        if name is None:
-            name = self._default_signature()
-        elif name not in names:
-            raise ModelError(f"there is no signature {name!r}; the model has {listing(names)}")
+        name = self.default_signature() if name is None else name
+        if name is None or not self.has_signature(name):
+            raise ModelError(self._how_to_choose(name))
         if isinstance(outputs, str):
             outputs = [outputs]
         if outputs is not None and not outputs:
@@ -132,8 +142,17 @@ class TfModel(ABC):
         for path in self.assets.values() if self._folder else ():
             self._folder.size(os.fsdecode(path))  # type: ignore[union-attr]
 
-    def _default_signature(self) -> str:
+    def default_signature(self) -> str | None:
         return _DEFAULT_SIGNATURE
+
+    def _how_to_choose(self, wanted: str | None) -> str:
+        signatures, methods = listing(self.signature_names()), listing(self.method_names())
+        choices = ", and ".join(filter(None, [signatures, methods and f"the methods {methods}"]))
+        if not choices:
+            return "the model has no signature and no __call__; save it with signatures="
+        if wanted is None:
+            return f"name one of the model's signatures: {choices}"
+        return f"there is no signature {wanted!r}; the model has {choices}"
 
     def _read_graph(self, graph_def: Proto, op_defs: Sequence[Proto], source: str) -> None:
         if not graph_def.node:
@@ -161,7 +180,7 @@ class _BareGraph(TfModel):
 class _SavedModel(TfModel):
     _folder: Folder
     _meta: Proto  # the meta graph that the attributes describe
-    _call: Signature | None
+    _calls: dict[str, Signature]  # the methods that have been added to its graph
 
     def __init__(self, proto: Proto, folder: Folder, source: str) -> None:
         if not proto.meta_graphs:
@@ -178,6 +197,18 @@ class _SavedModel(TfModel):
     def signature_names(self) -> list[str]:
         return list(self._owners)
 
+    def method_names(self) -> list[str]:
+        objects = ObjectGraph(self._metas[0].object_graph_def, {})
+        return [name for name in public_methods(objects) if name not in self._owners]
+
+    def has_signature(self, name: str) -> bool:
+        objects = ObjectGraph(self._metas[0].object_graph_def, {})
+        return name in self._owners or find_method(objects, name) is not None
+
+    def signatures_beside(self, name: str) -> list[str]:
+        owned = (other for other, meta in self._owners.items() if meta is self._meta)
+        return [other for other in owned if other != name and other in self._meta.signature_def]
+
     def keep_meta_graph(self, tags: Collection[str] | None) -> dict[str, Proto]:
         held = [sorted(meta.meta_info_def.tags) for meta in self._metas]
         if tags is not None and sorted(tags) not in held:
@@ -188,30 +219,31 @@ class _SavedModel(TfModel):
             self._select(meta)
         return dict(meta.signature_def)
 
-    def _default_signature(self) -> str:
-        names = next(filter(None, map(_signature_names, self._metas)))
+    def default_signature(self) -> str | None:
+        names: list[str] = next(filter(None, map(_signature_names, self._metas)), [])
         declared = [name for name in names if name != CALL] or names
         for name in _DEFAULT_SIGNATURE, _HUB_SIGNATURE:
             if name in declared:
                 return name
-        if len(declared) == 1:
-            return declared[0]
-        raise ModelError(f"name one of the model's signatures: {listing(self._owners)}")
+        return declared[0] if len(declared) == 1 else None
 
     def _signature(self, name: str, outputs: Sequence[str] | None) -> Signature:
-        if self._owners[name] is not self._meta:
-            self._select(self._owners[name])
+        if (meta := self._owners.get(name, self._metas[0])) is not self._meta:
+            self._select(meta)
         if name in self._meta.signature_def:
             signature = read_signature(self._meta.signature_def[name], self.graph)
-            signature = recover_sparse_inputs(signature, self.graph, self.functions, self._objects)
+            layers = functools.partial(keras_input_layers, self._folder, self._objects)
+            signature = recover_sparse_inputs(
+                signature, self.graph, self.functions, self._objects, layers
+            )
         else:
-            signature = self._call = self._call or self._add_call()
+            signature = self._calls[name] = self._calls.get(name) or self._add_call(name)
         return signature if outputs is None else select_outputs(signature, outputs)
 
-    def _add_call(self) -> Signature:
-        objects, number = self._objects, find_call(self._objects)
+    def _add_call(self, name: str) -> Signature:
+        number = find_method(self._objects, name)
         assert number is not None
-        return add_call(number, objects, self._captures(), self.graph)
+        return add_call(name, number, self._objects, self._captures(), self.graph)
 
     def variable_keys(self) -> dict[str, tuple[str, str]]:
         if self.checkpoint is None:
@@ -232,7 +264,7 @@ class _SavedModel(TfModel):
         return Captures(self._objects, self.graph, self.functions, assets, self.restore_op)
 
     def _select(self, meta: Proto) -> None:
-        self._meta = self._call = None
+        self._meta, self._calls = None, {}
         self._read_graph(meta.graph_def, meta.meta_info_def.stripped_op_list.op, self._source)
         self._objects = ObjectGraph(meta.object_graph_def, self.functions)
         self.initializers = [self._node(name, "an initialiser") for name in _initializers(meta)]
@@ -272,7 +304,7 @@ class _SavedModel(TfModel):
 
 def _signature_names(meta: Proto) -> list[str]:
     names = sorted(name for name in meta.signature_def if name not in _INTERNAL_SIGNATURES)
-    callable_root = find_call(ObjectGraph(meta.object_graph_def, {})) is not None
+    callable_root = find_method(ObjectGraph(meta.object_graph_def, {}), CALL) is not None
     return [*names, CALL] if callable_root and CALL not in names else names
 
 

@@ -37,10 +37,13 @@ class ObjectGraph:
         return self._proto.nodes[number]
 
     def child(self, number: int, name: str) -> int | None:
+        return self.children(number).get(name)
+
+    def children(self, number: int) -> dict[str, int]:
         if number not in self._children:
             children = self.node(number).children
             self._children[number] = {child.local_name: child.node_id for child in children}
-        return self._children[number].get(name)
+        return self._children[number]
 
     def trace_names(self, number: int | None) -> list[str]:
         """The concrete functions of an object, if it is a function."""

@@ -1,5 +1,6 @@
 """The inputs and outputs of a SavedModel's SignatureDefs."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 from sparsejit.converter.errors import ModelError
@@ -26,7 +27,7 @@ def select_outputs(signature: Signature, names: Sequence[str]) -> Signature:
             raise ModelError(
                 f"there is no output {name!r}; the outputs are {listing(signature.outputs)}"
             )
-    return Signature(signature.inputs, {name: signature.outputs[name] for name in names})
+    return dataclasses.replace(signature, outputs={name: signature.outputs[name] for name in names})
 
 
 def listing(names: Sequence[str] | Mapping[str, object]) -> str:

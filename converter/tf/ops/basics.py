@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsejit.converter import ir
+from sparsejit.converter import ir, remedies
 from sparsejit.converter.ir import Array, Value
 from sparsejit.converter.lowering import Refused, Unsupported
 from sparsejit.converter.tf.files import TfNode
@@ -33,7 +33,7 @@ def no_op() -> None:
 
 @lowers("Placeholder", "PlaceholderV2", ignore=["dtype", "shape"])
 def placeholder() -> None:
-    raise Unsupported("the outputs need it, but it is not an input of the signature")
+    raise Unsupported(remedies.NOT_AN_INPUT)
 
 
 @lowers("EnsureShape")
@@ -67,12 +67,12 @@ def _text(item: object) -> str:
 
 
 refuse(
-    "it reads or writes files",
-    """ReadFile WriteFile MatchingFiles Save SaveV2 SaveSlices Restore RestoreSlice ImmutableConst
+    remedies.TOUCHES_FILES,
+    """WriteFile MatchingFiles Save SaveV2 SaveSlices Restore RestoreSlice ImmutableConst
     MergeV2Checkpoints LoadAndRemapMatrix GenerateVocabRemapping PrintV2 DebugIdentity
     TFRecordDataset TFRecordDatasetV2 TextLineDataset FixedLengthRecordDatasetV2 WholeFileReaderV2
     TFRecordReaderV2 TextLineReaderV2 ReaderReadV2 CreateSummaryFileWriter WriteSummary
     DebugIdentityV2""",
 )
-refuse("it runs Python", "PyFunc PyFuncStateless EagerPyFunc")
-refuse("it uses the network", "Rpc TryRpc RpcCall RpcClient RemoteCall Send Recv _Send _Recv")
+refuse(remedies.RUNS_PYTHON, "PyFunc PyFuncStateless EagerPyFunc")
+refuse(remedies.USES_THE_NETWORK, "Rpc TryRpc RpcCall RpcClient RemoteCall Send Recv _Send _Recv")

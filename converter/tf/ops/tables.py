@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsejit.converter import ir
+from sparsejit.converter import ir, remedies
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Array, Value
 from sparsejit.converter.lookup import key_positions, last_of_each
@@ -176,4 +176,4 @@ def _counts_up(entries: Array) -> bool:
     return ir.is_integer(entries.dtype) and np.array_equal(entries, np.arange(len(entries)))
 
 
-refuse("it changes a table, and a signature must not", "LookupTableRemoveV2")
+refuse(remedies.CHANGES_A_TABLE, "LookupTableRemoveV2")

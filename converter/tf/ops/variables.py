@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sparsejit.converter import ir
+from sparsejit.converter import ir, remedies
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Value
 from sparsejit.converter.lowering import Refused, Unsupported
@@ -83,7 +83,7 @@ def assign(site: Site, variable: Variable, value: Any) -> Variable:
 def restore(site: Site, prefix: Any, names: Any, slices: Any) -> list[Stored]:
     checkpoint = site.state.model.checkpoint
     if not site.state.loading or checkpoint is None:
-        raise Unsupported("it reads or writes files")
+        raise Unsupported(remedies.TOUCHES_FILES)
     entries = zip(*(site.evaluate_strings(x).flat for x in (names, slices)), strict=True)
     return [stored(checkpoint, key.decode(), part.decode()) for key, part in entries]
 
@@ -100,7 +100,7 @@ def stored(checkpoint: Checkpoint, key: str, part: str = "") -> Stored:
 
 _UPDATES = "Add Sub Mul Div Min Max Update NdAdd NdSub NdMin NdMax NdUpdate".split()  # noqa: SIM905
 refuse(
-    "it changes a variable, and a signature must not",
+    remedies.CHANGES_A_VARIABLE,
     "AssignAdd AssignSub AssignAddVariableOp AssignSubVariableOp ResourceStridedSliceAssign "
     "StridedSliceAssign CountUpTo ResourceCountUpTo DestroyResourceOp RngReadAndSkip "
     + " ".join(f"{prefix}Scatter{kind}" for prefix in ("", "Resource") for kind in _UPDATES),

@@ -30,16 +30,19 @@ class RequestReader:
             self._defaults[first] = spec.default
             for offset, alias in enumerate(spec.aliases):
                 self._places.setdefault(alias, first + offset * spec.sparse)
+            if spec.sparse and spec.aliases and spec.aliases[0] not in specs:
+                self._add_sparse(spec.aliases[0], self._wholes[name])
             if name.endswith(":0"):
                 self._places.setdefault(name[:-2], first)
             if _looks_flattened(name, specs):
-                self._wholes[name] = [
-                    self._places[part] for part in (name, f"{name}_1", f"{name}_2")
-                ]
-                for part, place in zip(SPARSE_PARTS, self._wholes[name], strict=True):
-                    self._places.setdefault(f"{name}/{part}", place)
+                self._add_sparse(name, [self._places[x] for x in (name, f"{name}_1", f"{name}_2")])
         routines, types = native.module("text"), [(x.dtype, x.shape) for x in self._types]
         self._take_ready = routines and routines.ReadyInputs(self._places, types).take
+
+    def _add_sparse(self, name: str, places: list[int]) -> None:
+        self._wholes[name] = places
+        for part, place in zip(SPARSE_PARTS, places, strict=True):
+            self._places.setdefault(f"{name}/{part}", place)
 
     def parts(self) -> dict[str, tuple[str, ir.TensorType]]:
         """For each name that an array may be given under, the part that it is, and its type."""
@@ -72,7 +75,9 @@ class RequestReader:
     ) -> None:
         for name, given in (*((name, inputs[name]) for name in others), *named.items()):
             parts = _sparse_parts(given) if name in self._wholes else None
-            if parts is None:
+            if f"{name}/row_splits_0" in self._places and hasattr(given, "nested_row_splits"):
+                self._set_ragged(arrays, name, given)
+            elif parts is None:
                 self._set(arrays, self._place(name, given), given)
             else:
                 for place, part in zip(self._wholes[name], parts, strict=True):
@@ -80,6 +85,15 @@ class RequestReader:
         for place, array in enumerate(arrays):
             if array is None:
                 arrays[place] = self._default(place, arrays)
+
+    def _set_ragged(self, arrays: list[Any], name: str, given: Any) -> None:
+        levels = given.nested_row_splits
+        has_level = [f"{name}/row_splits_{len(levels) + i}" in self._places for i in (-1, 0)]
+        if has_level != [True, False]:
+            raise InputError(f"input '{name}' does not have {len(levels)} ragged axes")
+        self._set(arrays, self._place(f"{name}/values", given), given.flat_values)
+        for level, splits in enumerate(levels):
+            self._set(arrays, self._places[f"{name}/row_splits_{level}"], splits)
 
     def _place(self, name: Any, given: Any) -> int:
         place = self._places.get(name)
@@ -89,6 +103,11 @@ class RequestReader:
             raise InputError(
                 f"input '{name}' is sparse: pass a SparseTensor, or '{name}/indices', "
                 f"'{name}/values' and '{name}/dense_shape', not a {type(given).__name__}"
+            )
+        if f"{name}/row_splits_0" in self._places:
+            raise InputError(
+                f"input '{name}' is ragged: pass a RaggedTensor, or '{name}/values' and "
+                f"'{name}/row_splits_0', not a {type(given).__name__}"
             )
         known = {key.lower(): key for key in (*self._places, *self._specs)}
         close = difflib.get_close_matches(str(name).lower(), known, 1)

@@ -1,0 +1,100 @@
+"""Keras 2 numbers sparse and ragged inputs `args_0`, ... They also go by their own names."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import tensorflow as tf
+import tf_keras
+from typer.testing import CliRunner
+
+import sparsejit
+from jax_kernels.runtime import Options
+from sparsejit.cli import app
+from sparsejit.conformance.compare.references import original_of
+from sparsejit.conformance.compare.running import read_model
+from sparsejit.converter import serving
+from sparsejit.server.signatures import Signature
+
+CLICKS, VIEWS = (tf.sparse.from_dense(x) for x in ([[0.0, 1], [2, 0]], [[3.0, 0], [0, 0]]))
+GIVEN = {
+    "views": VIEWS,
+    "history": tf.ragged.constant([[1, 2], [0]], tf.int64),
+    "age": tf.constant([[1.0], [2.0]]),
+    "clicks": CLICKS,
+}
+
+
+def keras_model(arrange, names=tuple(GIVEN)):
+    layers = tf_keras.layers
+    views, clicks = (tf_keras.Input([2], sparse=True, name=names[i]) for i in (0, 3))
+    history = tf_keras.Input([None], ragged=True, dtype="int64", name=names[1])
+    age = tf_keras.Input([1], name=names[2])
+    terms = [layers.Dense(1)(x) for x in (views, clicks, age)]
+    y = layers.Add(name="y")([*terms, tf.reduce_sum(layers.Embedding(3, 1)(history), 1)])
+    return tf_keras.Model(arrange(dict(zip(names, [views, history, age, clicks], strict=True))), y)
+
+
+@pytest.fixture(scope="module", params=["dict", "list"])
+def saved(request, tmp_path_factory):
+    """The folder, the answer, and the request under the file's own flat names."""
+    arrange = dict if request.param == "dict" else lambda named: list(named.values())
+    model, path = keras_model(arrange), tmp_path_factory.mktemp("named") / "model"
+    model.save(path)
+    parts = tf.nest.flatten(arrange(GIVEN), expand_composites=True)
+    flat = {"args_0" + f"_{i}" * (i > 0): part.numpy() for i, part in enumerate(parts)}
+    return path, model(arrange(GIVEN)).numpy(), flat
+
+
+def earlier_names(model):
+    """Each input's name when only the file's were known."""
+    inputs = model.inputs
+    return {name: inputs.get(name, inputs["history/values"]).aliases[0] for name in GIVEN}
+
+
+def test_both_kinds_of_name_work_before_and_after_converting(saved, tmp_path):
+    path, want, flat = saved
+    model = sparsejit.load(path)
+    assert {name.partition("/")[0] for name in model.inputs} == set(GIVEN)
+    earlier = {name: GIVEN[key] for key, name in earlier_names(model).items()}
+    model.save(tmp_path / "m.sjit")
+    for each in model, sparsejit.load(tmp_path / "m.sjit"):
+        for request in GIVEN, flat, earlier:
+            np.testing.assert_allclose(each(request)["y"], want, atol=1e-6)
+    with pytest.raises(sparsejit.InputError, match="given twice"):
+        model({**GIVEN, **flat})
+    with pytest.raises(sparsejit.InputError, match="'history' is ragged"):
+        model({**GIVEN, "history": [[1], [2]]})
+    with pytest.raises(sparsejit.InputError, match="2 ragged axes"):
+        model({**GIVEN, "history": tf.ragged.constant([[[1]], [[2]]])})
+
+
+def test_columns_and_requests_in_files_go_by_either_name(saved, tmp_path):
+    path, _, flat = saved
+    model = sparsejit.load(path)
+    row = {"views": [3.0, 0.5], "history": [1, 2], "age": 1.0, "clicks": [1.0]}
+    earlier = {name: row[key] for key, name in earlier_names(model).items()}
+    want = model(pa.Table.from_pylist([row]))["y"]
+    assert model(pa.Table.from_pylist([earlier]))["y"] == want
+    bodies = {"instances": [row]}, {"instances": [earlier]}, serving.json_request(flat)
+    for body, answer in zip(bodies, [want, want, saved[1]], strict=True):
+        (tmp_path / "in.json").write_text(json.dumps(body))
+        arguments = ["run", path, tmp_path / "in.json", "-o", tmp_path / "out.npz"]
+        assert CliRunner().invoke(app, list(map(str, arguments))).exit_code == 0
+        np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], answer, atol=1e-6)
+
+
+def test_the_server_and_the_oracle_know_the_files_names(saved):
+    path, want, flat = saved
+    front_end = read_model(path, None)
+    signature = Signature("serving_default", front_end, Options())
+    assert {*flat, "clicks/values", "history/row_splits_0", "age"} <= signature.dtypes.keys()
+    np.testing.assert_allclose(signature(flat)["y"], want, atol=1e-6)
+    parts = {part: None for part, _ in signature.session.read.parts().values()}
+    assert original_of(path, front_end, None).feeds(parts).keys() == flat.keys()
+
+
+def test_a_name_that_the_file_gives_to_another_input_is_not_taken(tmp_path):
+    keras_model(dict, ["a", "b", "args_0_4", "c"]).save(tmp_path)
+    assert all(name.startswith("args_0") for name in sparsejit.load(tmp_path).inputs)
