@@ -16,6 +16,7 @@ from sparsejit.converter.ir import Array
 
 VERSION = onnxruntime.__version__
 _FATAL_ONLY = 4
+_NO_LOCALE = "Failed to construct locale"
 
 
 class _Model:
@@ -66,7 +67,22 @@ def _start(source: bytes | Path) -> Any:
     # Its kernels are the reference, not its rewrites.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     model = source if isinstance(source, bytes) else os.fspath(source)
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    try:
+        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    except errors.Fail as error:
+        if _NO_LOCALE not in str(error):
+            raise
+    return onnxruntime.InferenceSession(_in_c_locale(source), options, ["CPUExecutionProvider"])
+
+
+def _in_c_locale(source: bytes | Path) -> bytes:
+    """StringNormalizer wants en_US.UTF-8, which many hosts lack. C.UTF-8 has the same cases."""
+    model = onnx.load(source) if isinstance(source, Path) else onnx.load_from_string(source)
+    for node in (node for node in model.graph.node if node.op_type == "StringNormalizer"):
+        for place in [i for i, attr in enumerate(node.attribute) if attr.name == "locale"]:
+            del node.attribute[place]
+        node.attribute.append(onnx.helper.make_attribute("locale", "C.UTF-8"))
+    return bytes(model.SerializeToString())
 
 
 def _run(session: Any, feeds: Mapping[str, Array], fetches: Sequence[str]) -> dict[str, Any]:

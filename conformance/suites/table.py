@@ -21,6 +21,7 @@ SUITES: dict[str, str] = {
     "programs": "sparsejit.conformance.suites.generated.programs_suite",
     "onnx": "sparsejit.conformance.suites.onnx_suite",
     "trees": "sparsejit.conformance.suites.generated.trees_suite",
+    "sklearn": "sparsejit.conformance.suites.generated.sklearn_suite",
     "models": "sparsejit.conformance.suites.recorded_suite",
 }
 

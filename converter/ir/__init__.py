@@ -26,7 +26,16 @@ from sparsejit.converter.ir.graph import (
     part_names,
 )
 from sparsejit.converter.ir.op import OPS, Op
-from sparsejit.converter.ir.ops import columns, layers, messages, records, serialized, text, trees
+from sparsejit.converter.ir.ops import (
+    columns,
+    layers,
+    messages,
+    records,
+    serialized,
+    text,
+    trees,
+    words,
+)
 from sparsejit.converter.ir.ops.control import (
     branch,
     check,

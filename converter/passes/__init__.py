@@ -7,6 +7,7 @@ from sparsejit.converter.passes.fold import fold, freeze
 from sparsejit.converter.passes.fuse import fuse, tabulate_row_functions
 from sparsejit.converter.passes.fuse_layers import fuse_layers
 from sparsejit.converter.passes.inline import inline
+from sparsejit.converter.passes.keep_sparse import keep_sparse
 from sparsejit.converter.passes.merge_partitions import merge_partitions, partitioned_weights
 from sparsejit.converter.passes.prune import prune
 from sparsejit.converter.passes.sideways import fuse_sideways
@@ -22,6 +23,7 @@ __all__ = [
     "fuse_layers",
     "fuse_sideways",
     "inline",
+    "keep_sparse",
     "merge_partitions",
     "optimize",
     "prune",

@@ -1,4 +1,4 @@
-"""The hash functions whose values TensorFlow models depend on, in plain Python."""
+"""The hash functions whose values models depend on, in plain Python."""
 
 import struct
 
@@ -7,6 +7,7 @@ import numpy as np
 from jax_kernels.host.arrays import Array
 
 MASK = (1 << 64) - 1
+_MASK_32 = (1 << 32) - 1
 
 _K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
 _MURMUR = 0xC6A4A7935BD1E995
@@ -120,6 +121,24 @@ def siphash24(key0: int, key1: int, data: bytes) -> int:
             c = _rotate(c, 32)
         a ^= word
     return (a ^ b ^ c ^ d) & MASK
+
+
+def murmur32(seed: int, data: bytes) -> int:
+    """MurmurHash3's x86_32."""
+
+    def rotated(x: int, left: int) -> int:
+        x &= _MASK_32
+        return (x << left | x >> 32 - left) & _MASK_32
+
+    h = seed & _MASK_32
+    for at in range(0, len(data), 4):
+        h ^= rotated(_word(data[at : at + 4]) * 0xCC9E2D51, 15) * 0x1B873593
+        if at + 4 <= len(data):
+            h = rotated(h, 13) * 5 + 0xE6546B64
+    h = (h ^ len(data)) & _MASK_32
+    h = (h ^ h >> 16) * 0x85EBCA6B & _MASK_32
+    h = (h ^ h >> 13) * 0xC2B2AE35 & _MASK_32
+    return h ^ h >> 16
 
 
 def murmur64(data: bytes) -> int:

@@ -11,12 +11,13 @@ from jax_kernels.host.arrays import Array, Routine, elements, map_strings
 _FUNCTIONS: dict[str, Callable[..., int]] = {
     "farmhash": hashes.fingerprint64,
     "murmur": hashes.murmur64,
+    "murmur3": hashes.murmur32,
     "siphash": hashes.siphash24,
 }
 
 
 def hasher(function: str, buckets: int, key: Sequence[int] = ()) -> Routine:
-    """strings -> int64 buckets, by "farmhash", "murmur" or "siphash", which takes a two-word key.
+    """strings -> int64 buckets, by one of the functions above. The last two take a key.
 
     With no buckets, the result is all 64 bits of the hash.
     """

@@ -54,6 +54,11 @@ def matcher(pattern: bytes) -> Routine:
     return partial(map_strings, lambda text: compiled.fullmatch(text) is not None, np.bool_)
 
 
+def longest_matcher(pattern: bytes) -> Any:
+    """The compiled pattern, which of the leftmost matches finds the longest."""
+    return _compile(pattern, longest=True)
+
+
 def replacer(pattern: bytes, rewrite: bytes, replace_all: bool) -> Routine:
     r"""strings -> the same, with the first or every match rewritten. `\0` to `\9` name groups."""
     pieces = rewrite_pieces(pattern, rewrite, replace_all)
@@ -72,9 +77,9 @@ def rewrite_pieces(pattern: bytes, rewrite: bytes, replace_all: bool) -> list[by
     return pieces if has_groups and (complete or replace_all) else None
 
 
-def _compile(pattern: bytes) -> Any:
+def _compile(pattern: bytes, longest: bool = False) -> Any:
     options = re2.Options()
-    options.log_errors = False
+    options.log_errors, options.longest_match = False, longest
     try:
         return re2.compile(pattern, options)
     except re2.error as error:

@@ -97,7 +97,7 @@ def ngrams(
     return partial(_join_windows, separator, left_pad, right_pad, windows, short_row_padding)
 
 
-def _split(tokenize: Callable[[bytes], list[bytes]], strings: Array) -> tuple[Array, ...]:
+def split_each(tokenize: Callable[[bytes], list[bytes]], strings: Array) -> tuple[Array, ...]:
     strings = np.asarray(strings, object)
     if strings.ndim != 1:
         raise InputError(f"the strings to split must have rank 1, not {strings.ndim}")
@@ -113,7 +113,7 @@ def _split_at_any(delimiters: bytes, skip_empty: bool, strings: Array) -> tuple[
         tokens = re.split(b"[%s]" % re.escape(delimiters), text)
         return [token for token in tokens if token or not skip_empty]
 
-    return _split(tokenize, strings)
+    return split_each(tokenize, strings)
 
 
 def _split_at_separator(separator: bytes, max_splits: int, strings: Array) -> tuple[Array, ...]:
@@ -124,7 +124,7 @@ def _split_at_separator(separator: bytes, max_splits: int, strings: Array) -> tu
         # After its last allowed cut at white space, TensorFlow keeps even an empty remainder.
         return [*tokens, b""] if not separator and len(tokens) == max_splits else tokens
 
-    return _split(tokenize, strings)
+    return split_each(tokenize, strings)
 
 
 def _join_last_axis(separator: bytes, strings: Array) -> Array:

@@ -84,7 +84,7 @@ def _bounds(flag: str, given: list[str] | None) -> dict[str, float]:
 def conformance(
     only: Annotated[
         list[str] | None,
-        typer.Option(metavar="SUITES", help="Of ops, programs, onnx and models; comma-separated."),
+        typer.Option(metavar="SUITES", help="Such as ops,programs,onnx,models. By default all."),
     ] = None,
     models: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Recordings, for the suite `models`.")

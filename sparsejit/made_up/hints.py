@@ -26,8 +26,8 @@ _COORDINATE_OPERANDS = {
 _CARRIED = {
     **{(op, 0): 0 for op in ("cast", "string_transform", "regex_replace", "substring")},
     **{(op, 0): 0 for op in ("sparse_reshape", "sparse_reorder", "sparse_fill_empty_rows")},
-    **{(op, 0): 0 for op in ("ngrams", "to_number", "rewrite_messages")},
-    **{(op, 0): 1 for op in ("split_at_any", "split_at_separator")},
+    **{(op, 0): 0 for op in ("ngrams", "to_number", "rewrite_messages", "map_characters")},
+    **{(op, 0): 1 for op in ("split_at_any", "split_at_separator", "find_tokens")},
     **{(op, 1): 1 for op in ("sparse_reorder", "sparse_fill_empty_rows")},
     ("sparse_to_dense", 1): 0,
     ("select", 1): 0,
@@ -217,7 +217,7 @@ class _Flow:
                 hints.limit = min(size + offset, hints.limit or size + offset)
         elif op in _COMPARISONS or (op in ("string_index", "search_sorted") and position == 1):
             self._mark(hints, self._data(node.inputs[1 - position]), offset)
-        elif op.startswith("split_at"):
+        elif op.startswith("split_at") or op == "find_tokens":
             hints.separator = (
                 node.attrs.get("separator") or node.attrs.get("delimiters", b"")[:1] or b" "
             )

@@ -47,9 +47,27 @@ def _splits(rng, rows):
     return splits, size
 
 
+def _mostly_utf8(rng):
+    return word(rng, pick(rng, _ALPHABETS if rarely(rng) else _ALPHABETS[:2]), longest=12)
+
+
+def _map_characters(rng):
+    old, new = pick(rng, [("", ""), ("aZ", "Aa"), ("aéİ😀", "€zİ𐐀"), ("é\0", "e,")])
+    return [texts(rng, one=_mostly_utf8)], {"old": old.encode(), "new": new.encode()}
+
+
+def _find_tokens(rng):
+    choices = [*PATTERNS, b"a|a.|a..", rb"\w+", b"[a-z,]+"]
+    patterns = tuple(pick(rng, choices) for _ in range(pick(rng, [0, 1, 1, 1, 2])))
+    shortest = pick(rng, [1, 1, 2, 3]) if patterns else 1
+    strings = texts(rng, spoilt(rng, [rng.integers(5)]), _mostly_utf8)
+    return [strings], {"patterns": patterns, "between": _flag(rng), "shortest": shortest}
+
+
 def _hash(rng):
-    function = pick(rng, ["farmhash", "murmur", "siphash"])
-    key = (pick(rng, [0, -3]), pick(rng, [7, 2**64 - 1])) if function == "siphash" else ()
+    function = pick(rng, ["farmhash", "murmur", "murmur3", "siphash"])
+    words = {"murmur3": 1, "siphash": 2}.get(function, 0)
+    key = (pick(rng, [0, -3]), pick(rng, [7, 2**64 - 1]))[:words]
     buckets = pick(rng, [0, 1, 1000, 2**63 - 1])
     strings = texts(rng, one=lambda rng: rng.bytes(rng.integers(pick(rng, [20, 200]))))
     return [strings], {"function": function, "buckets": buckets, "key": key}
@@ -189,6 +207,8 @@ DRAWS = {
     "substring": _substring,
     "regex_match": lambda rng: ([texts(rng)], {"pattern": pick(rng, PATTERNS)}),
     "regex_replace": _replace,
+    "map_characters": _map_characters,
+    "find_tokens": _find_tokens,
     "to_string": _to_string,
     "to_number": _to_number,
     "split_at_any": lambda rng: (

@@ -18,6 +18,7 @@ from google.protobuf import descriptor_pb2, text_format
 import sparsejit
 from sparsejit.cli.running import run
 from sparsejit.conformance.compare.recordings import read_recording
+from sparsejit.conformance.suites.generated.sklearn_ops import RECIPES
 from sparsejit.converter import protos
 from sparsejit.converter.sjit.container import ALIGNMENT, ContainerWriter
 from sparsejit.converter.tf.files.checksums import crc32c, masked
@@ -215,6 +216,15 @@ def onnx_model(bench, rng):
 
     parse = onnx.ModelProto.FromString
     bench.serve_changed("model.onnx", None, lambda data: _mutated(data, rng, parse, nodes))
+
+
+@target
+def sklearn_model(bench, rng):
+    sample = rng.choice(list(RECIPES.values()))(np.random.default_rng(rng.getrandbits(32)))
+    data, parse = sample.model.SerializeToString(), onnx.ModelProto.FromString
+    path = bench.scratch / "model.onnx"
+    path.write_bytes(_mutated(data, rng, parse, lambda model: [model.graph.node]))
+    sparsejit.load(path)(sample.request(2))
 
 
 @target

@@ -42,6 +42,7 @@ TRANSFORMS = (
 COLUMN_OPERANDS = {"dense": 1, "ragged": 2, "sparse": 3}
 # Padding alone makes output that grows with the square of the width.
 _WIDEST_NGRAM = 1000
+_KEY_WORDS = {"farmhash": 0, "murmur": 0, "murmur3": 1, "siphash": 2}  # by hash function
 _ON_ERROR = ("strict", "replace", "ignore")
 
 
@@ -94,9 +95,9 @@ def string_index(keys: Value, queries: Value) -> TensorType:
 
 @core_op(copies_dims=True)
 def string_hash(x: Value, *, function: str, buckets: int, key: tuple[int, ...] = ()) -> TensorType:
-    """The hash modulo `buckets`, or with none all its bits. Only siphash takes a key."""
-    _require_choice("a hash function", function, ("farmhash", "murmur", "siphash"))
-    words = 2 * (function == "siphash")
+    """The hash modulo `buckets`, or with none all its bits. The key of murmur3 is its seed."""
+    _require_choice("a hash function", function, tuple(_KEY_WORDS))
+    words = _KEY_WORDS[function]
     _require(len(key) == words, f"{function} takes a key of {words} integers, not {len(key)}")
     _require(0 <= buckets < 2**63, f"cannot hash into {buckets} buckets")
     return _per_string("string_hash", x, INT64)

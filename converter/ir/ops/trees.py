@@ -63,7 +63,8 @@ def tree_ensemble(
     leaves: [m, width]. The result is [..., groups * width].
     depth: how many runs `level_starts` finds, so at least the length of any path.
     """
-    if x.dtype != FLOAT32 or not x.rank or x.dim(-1) not in (None, features) or features < 1:
+    misfit = not x.rank or (isinstance(x.dim(-1), int) and x.dim(-1) != features)  # or a symbol
+    if x.dtype != FLOAT32 or misfit or features < 1:
         raise ModelError(f"trees on {features} float32 features cannot take {x.type}")
     tables = [table.constant for table in (splits, roots, leaves)]
     if any(table is None or table.ndim != 2 for table in tables):

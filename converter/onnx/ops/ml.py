@@ -11,6 +11,7 @@ from sparsejit.converter.ir import Array, Value
 from sparsejit.converter.lookup import key_positions, last_of_each
 from sparsejit.converter.lowering import Unsupported
 from sparsejit.converter.onnx.operands import choose, require_choice, to_matrix
+from sparsejit.converter.onnx.pairwise import two_columns
 from sparsejit.converter.onnx.post_transforms import transformed
 from sparsejit.converter.onnx.registry import lowers
 from sparsejit.converter.onnx.scope import Site
@@ -209,6 +210,10 @@ def linear_classifier(
     labels = np.array(
         classlabels_strings or classlabels_ints, object if classlabels_strings else int
     )
+    if len(labels) == 2 and len(intercepts) == 1:
+        score = _scores(x, coefficients, intercepts, 1)
+        best = ir.gather(labels, ir.int64(score[:, 0] > 0))
+        return [best, two_columns(score, 1 - score, post_transform)]
     if len(labels) < 2 or len(intercepts) != len(labels):
         raise Unsupported("a classifier that does not have one intercept for each of its classes")
     scores = _scores(x, coefficients, intercepts, len(labels))

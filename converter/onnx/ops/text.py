@@ -55,12 +55,8 @@ def _cases(case: str) -> dict[int, int]:
 
 def _in_case(words: Value, case: str) -> Value:
     """As C's towlower and towupper, which onnxruntime uses. TensorFlow's ops turn ß into SS."""
-    old, new = np.array(list(_cases(case).items()), ir.INT32).T
-    strictly = {"errors": "strict", "replacement": 0xFFFD}
-    splits, points, _ = ir.text.decode_utf8(words, replace_controls=False, **strictly)
-    places = key_positions(ir.constant(old), points)
-    points += ir.gather(new - old, places, out_of_range="zero")
-    changed: Value = ir.text.encode_utf8(points, splits, **strictly)
+    old, new = ("".join(map(chr, x)).encode() for x in zip(*_cases(case).items(), strict=True))
+    changed: Value = ir.words.map_characters(words, old=old, new=new)
     return changed
 
 

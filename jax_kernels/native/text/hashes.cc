@@ -1,5 +1,6 @@
 #include "hashes.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <utility>
@@ -97,6 +98,18 @@ u64 SipHash24(u64 key0, u64 key1, std::string_view bytes) {
   c ^= 0xff;
   absorb(0, 4);
   return a ^ b ^ c ^ d;
+}
+
+uint32_t Murmur32(uint32_t h, std::string_view bytes) {
+  for (size_t at = 0; at < bytes.size(); at += 4) {
+    const size_t count = std::min<size_t>(4, bytes.size() - at);
+    h ^= rotl(static_cast<uint32_t>(Load(bytes.data() + at, count)) * 0xcc9e2d51u, 15) * 0x1b873593u;
+    if (count == 4) h = rotl(h, 13) * 5 + 0xe6546b64u;
+  }
+  h ^= static_cast<uint32_t>(bytes.size());
+  h = (h ^ h >> 16) * 0x85ebca6bu;
+  h = (h ^ h >> 13) * 0xc2b2ae35u;
+  return h ^ h >> 16;
 }
 
 u64 Murmur64(std::string_view bytes) {

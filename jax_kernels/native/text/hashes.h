@@ -1,4 +1,4 @@
-// The hash functions whose values TensorFlow models depend on.
+// The hash functions whose values models depend on.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +9,7 @@ namespace text {
 uint64_t Fingerprint64(std::string_view bytes);  // FarmHash
 uint64_t SipHash24(uint64_t key0, uint64_t key1, std::string_view bytes);
 uint64_t Murmur64(std::string_view bytes);  // MurmurHash64A under TensorFlow's seed
+uint32_t Murmur32(uint32_t seed, std::string_view bytes);  // MurmurHash3's x86_32
 
 inline constexpr uint64_t kMurmurMultiplier = 0xc6a4a7935bd1e995;
 

@@ -89,7 +89,7 @@ class Session:
             pipeline.warm_up(own, max_batch)
 
     def _prepare(self, module: Module) -> Pipeline:
-        graph = passes.fold_weights(module.graph)
+        graph = passes.keep_sparse(passes.fold_weights(module.graph))
         if not isinstance(self.options.device, Mesh):  # there each table is cut up by itself
             graph = passes.fuse_sideways(graph, module.graph)
             if runs_natively(self.options):

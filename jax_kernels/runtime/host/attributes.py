@@ -35,6 +35,13 @@ def _string_transform(function: str) -> dict[str, Any]:
     return {"function": function, "changes": characters.case_changes(function == "upper_utf8")}
 
 
+def _find_tokens(patterns: tuple[bytes, ...], **others: Any) -> dict[str, Any]:
+    for pattern in patterns:
+        regex.longest_matcher(pattern)  # Refuses a bad one.
+    described = [(pattern, regex.character_set(pattern)) for pattern in patterns]
+    return {"patterns": described, "library": regex.library(), **others}
+
+
 def _regex_match(pattern: bytes) -> dict[str, Any]:
     regex.matcher(pattern)  # Refuses a bad one.
     return {"pattern": pattern, "library": regex.library()}
@@ -56,6 +63,7 @@ def _regex_replace(pattern: bytes, rewrite: bytes, replace_all: bool) -> dict[st
 _TRANSLATIONS: dict[str, Any] = {
     "string_hash": _string_hash,
     "cross": _cross,
+    "find_tokens": _find_tokens,
     "string_transform": _string_transform,
     "regex_match": _regex_match,
     "regex_replace": _regex_replace,

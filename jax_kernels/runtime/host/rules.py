@@ -17,6 +17,7 @@ from jax_kernels.host import (
     tensor_protos,
     tokens,
     whole_messages,
+    words,
 )
 from jax_kernels.runtime.compiling.compiler import Compiler
 from jax_kernels.runtime.custom_ops.on_host import host_step
@@ -96,6 +97,8 @@ HOST_RULES: dict[str, Rule] = {
     "to_number": _made_by(numerals.number_parser),
     "split_at_any": _made_by(tokens.delimiter_splitter),
     "split_at_separator": _made_by(tokens.separator_splitter),
+    "map_characters": _made_by(words.character_mapper),
+    "find_tokens": _made_by(words.token_finder),
     "split_csv": _made_by(csv.field_splitter),
     "join": _made_by(tokens.joiner),
     "join_last_axis": _made_by(tokens.axis_joiner),

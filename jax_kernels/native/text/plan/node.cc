@@ -16,7 +16,7 @@ void AddArithmetic(Makers&), AddBinary(Makers&), AddCasts(Makers&), AddCharacter
     AddIndexing(Makers&), AddNumerals(Makers&), AddRecords(Makers&), AddReductions(Makers&),
     AddRegex(Makers&), AddShapes(Makers&), AddSparse(Makers&), AddTokens(Makers&),
     AddCsv(Makers&);
-void AddMessageFields(Makers&), AddTensorProtos(Makers&);
+void AddMessageFields(Makers&), AddTensorProtos(Makers&), AddWords(Makers&);
 
 const Makers& AllMakers() {
   static const Makers all = [] {
@@ -24,7 +24,7 @@ const Makers& AllMakers() {
     for (auto add : {AddArithmetic, AddBinary, AddCasts, AddCharacters, AddColumns, AddControl,
                      AddCrosses, AddHashing, AddIndexing, AddNumerals, AddRecords, AddReductions,
                      AddRegex, AddMessageFields, AddTensorProtos,
-                     AddShapes, AddSparse, AddTokens, AddCsv}) {
+                     AddShapes, AddSparse, AddTokens, AddCsv, AddWords}) {
       add(makers);
     }
     return makers;

@@ -16,9 +16,12 @@ Kernel Buckets(uint64_t buckets, Hash hash) {
 Kernel StringHash(Node& node) {
   const uint64_t buckets = node.Take("buckets").number;
   const std::vector<int64_t> key = node.Take("key").numbers();
-  switch (node.Take("function").Choice({"farmhash", "murmur", "siphash"})) {
+  switch (node.Take("function").Choice({"farmhash", "murmur", "murmur3", "siphash"})) {
     case 0: return Buckets(buckets, [](Bytes x) { return Fingerprint64(x); });
     case 1: return Buckets(buckets, [](Bytes x) { return Murmur64(x); });
+    case 2:
+      Require(key.size() == 1);
+      return Buckets(buckets, [seed = uint32_t(key[0])](Bytes x) -> uint64_t { return Murmur32(seed, x); });
     default:
       Require(key.size() == 2);
       return Buckets(buckets, [a = key[0], b = key[1]](Bytes x) { return SipHash24(a, b, x); });

@@ -19,21 +19,44 @@ bool Find(void* library, const char* name, Function& function) {
   return (function = reinterpret_cast<Function>(dlsym(library, name)));
 }
 
+using MakeOptions = void (*)(void*, int);
+constexpr int kDefault = 0, kPosix = 2, kQuiet = 3;  // kQuiet is kDefault without logging.
+
+struct alignas(std::max_align_t) Options {
+  Options(MakeOptions make, int canned) { make(bytes, canned); }
+  std::byte bytes[512] = {};
+};
+
+// The setters are inline, so the library has none. POSIX's options differ from the default ones in
+// two flags, its syntax and then the longest match.
+void PreferLongest(MakeOptions make, Options& options) {
+  const Options plain(make, kDefault), posix(make, kPosix);
+  size_t at = sizeof options.bytes - 1;
+  while (at && plain.bytes[at] == posix.bytes[at]) --at;
+  options.bytes[at] = posix.bytes[at];
+}
+
 }  // namespace
 
-Re2::Re2(const std::string& path, Bytes pattern) {
-  constexpr int kQuiet = 3;  // The default options, without logging.
+Re2::Re2(const std::string& path, Bytes pattern, Preference preference) {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD);
   if (!library) return;
-  void (*make_options)(void*, int);
+  MakeOptions make_options;
   void (*make)(void*, Bytes, const void*);
   if (Find(library, "_ZN3re23RE27OptionsC1ENS0_13CannedOptionsE", make_options) &&
       Find(library, "_ZN3re23RE2C1E" STRING_VIEW "RKNS0_7OptionsE", make) &&
       Find(library, "_ZN3re23RE2D1Ev", destroy_) &&
       Find(library, "_ZNK3re23RE25MatchE" STRING_VIEW "mmNS0_6AnchorEP" STRING_VIEW_AGAIN "i", match_)) {
-    alignas(std::max_align_t) std::byte options[512];
-    make_options(options, kQuiet);
-    make(object_, pattern, options);
+    Options options(make_options, kQuiet);
+    bool as_asked = true;
+    if (preference == kLongest) {  // A trial shows that it was the right flag.
+      PreferLongest(make_options, options);
+      make(object_, "a|a\\d", &options);
+      Bytes found;
+      as_asked = Search("a1", 0, {&found, 1}) && found.size() == 2;
+      destroy_(object_);
+    }
+    as_asked ? make(object_, pattern, &options) : void(match_ = nullptr);
   }
   dlclose(library);  // Python never unloads it.
 }

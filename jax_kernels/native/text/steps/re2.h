@@ -13,8 +13,11 @@ namespace text {
 
 class Re2 {
  public:
+  // Which of the leftmost matches is found: Perl's, or the longest.
+  enum Preference { kFirst, kLongest };
+
   // `library` is the path of a module that is already loaded. The pattern is known to be valid.
-  Re2(const std::string& library, Bytes pattern);
+  Re2(const std::string& library, Bytes pattern, Preference preference = kFirst);
   Re2(const Re2&) = delete;
   ~Re2();
 
