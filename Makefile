@@ -5,7 +5,7 @@ UV := .tools/bin/uv
 NATIVE_SOURCES := CMakeLists.txt $(shell find jax_kernels/native -name '*.cc' -o -name '*.h' -o -name CMakeLists.txt)
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: setup demo test lint bench accelerator accelerator-compile sanitize fuzz lock clean
+.PHONY: setup demo test lint bench accelerator accelerator-compile sanitize fuzz lock record-text clean
 
 setup: .venv/.installed
 
@@ -72,6 +72,17 @@ sanitize: setup
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
 	$(BIN)/pytest -q --capture=sys --native-build build/sanitize tests/kernels tests/plans tests/runtime/test_packing.py
+
+# The answers of the `text` suite. Each tensorflow-text brings the TensorFlow that it needs. Of the
+# newer one, only the cases that depend on its ICU are kept.
+record-text: build/text-2.15.0/.installed build/text-2.22.0/.installed
+	build/text-2.15.0/bin/python conformance/suites/text/recorder.py
+	build/text-2.22.0/bin/python conformance/suites/text/recorder.py --match 'UTF8|ScriptTokenizeWith'
+
+build/text-%/.installed: | $(UV)
+	$(UV) venv --quiet --allow-existing --python 3.11 $(@D)
+	$(UV) pip install --quiet --python $(@D)/bin/python 'setuptools<80' tensorflow-text==$*
+	touch $@
 
 lock: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -12,7 +12,7 @@ from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph_def
 from tensorflow.python.saved_model.loader_impl import get_asset_tensors, parse_saved_model
 
-from sparsejit.conformance.oracles import tf_assets, tf_safety, tf_signatures
+from sparsejit.conformance.oracles import tf_assets, tf_safety, tf_signatures, tf_text
 from sparsejit.conformance.oracles.subjects import Rejected, TfGraph, TfSavedModel, Unavailable
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Array
@@ -164,6 +164,7 @@ def _load_graph(subject: TfGraph, session: Any) -> _Model:
         text_format.Parse(data, graph_def)
     else:
         graph_def.ParseFromString(data)
+    tf_text.load_for(graph_def)
     tf_safety.check_nodes(graph_def, subject.initializers)
     tf.import_graph_def(graph_def, name="")
     for name in subject.initializers:
@@ -176,6 +177,7 @@ def _load_saved_model(subject: TfSavedModel, session: Any) -> _Model:
     saved = parse_saved_model(folder)
     metas = likeliest_first(saved.meta_graphs)
     meta = next((meta for meta in metas if subject.signature in meta.signature_def), metas[0])
+    tf_text.load_for(meta.graph_def)
     tags, confined = list(meta.meta_info_def.tags), tf_assets.confine_reads(meta, folder)
     if subject.signature not in meta.signature_def:
         steps = attribute_path(ObjectGraph(meta.object_graph_def, {}), subject.signature)

@@ -19,6 +19,7 @@ from sparsejit.converter.errors import Error
 SUITES: dict[str, str] = {
     "ops": "sparsejit.conformance.suites.generated.ops_suite",
     "programs": "sparsejit.conformance.suites.generated.programs_suite",
+    "text": "sparsejit.conformance.suites.text.suite",
     "onnx": "sparsejit.conformance.suites.onnx_suite",
     "trees": "sparsejit.conformance.suites.generated.trees_suite",
     "sklearn": "sparsejit.conformance.suites.generated.sklearn_suite",

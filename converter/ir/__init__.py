@@ -8,7 +8,7 @@ Inside `Builder.active()`, calling a core op emits a node and gives back Values:
 
 Python numbers and lists become constants, and what is already known is folded on the spot.
 The core ops are in `ops/`, and compositions of them in `compose`. Host ops are reached through
-their modules: `ir.text`, `ir.records`, `ir.messages` and `ir.serialized`.
+their modules: `ir.text`, `ir.tokenizers`, `ir.records`, `ir.messages` and `ir.serialized`.
 """
 
 # ruff: noqa: F401, F403
@@ -33,6 +33,7 @@ from sparsejit.converter.ir.ops import (
     records,
     serialized,
     text,
+    tokenizers,
     trees,
     words,
 )

@@ -17,6 +17,8 @@ LOWERINGS: dict[str, Lowering] = {}
 # Ops that decide for themselves which inputs and functions to lower: (frame, node) -> task.
 STRUCTURAL: dict[str, Callable[..., Any]] = {}
 REFUSALS: dict[str, str] = {}
+# Those of LOWERINGS that tensorflow-text defines, which TensorFlow alone cannot run.
+TEXT_OPS: set[str] = set()
 
 
 def lowers(*ops: str, ignore: Collection[str] = ()) -> Callable[[_Function], _Function]:
@@ -26,6 +28,11 @@ def lowers(*ops: str, ignore: Collection[str] = ()) -> Callable[[_Function], _Fu
         return function
 
     return register
+
+
+def lowers_text(op: str) -> Callable[[_Function], _Function]:
+    TEXT_OPS.add(op)
+    return lowers(op)
 
 
 def structural(*ops: str) -> Callable[[_Function], _Function]:

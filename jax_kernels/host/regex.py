@@ -2,7 +2,7 @@
 
 import re
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import re2
@@ -43,20 +43,44 @@ def character_set(pattern: bytes) -> CharacterSet | None:
     """If the pattern is one character of a set, or a run of them: that set, as RE2 reads it."""
     if not (spelled := _CHARACTER_SET.fullmatch(pattern)):
         return None
-    compiled = _compile(pattern)
-    members = bytes(byte for byte in range(128) if compiled.fullmatch(bytes([byte])))
+    expression = compiled(pattern)
+    members = bytes(byte for byte in range(128) if expression.fullmatch(bytes([byte])))
     return CharacterSet(members, bool(spelled["run"]), bool(spelled["ascii"]))
+
+
+def is_one_group(pattern: bytes) -> bool:
+    """Whether the pattern's first group is all of it."""
+    if not re.fullmatch(rb"\((?!\?).*\)", pattern, re.DOTALL) or b"\\Q" in pattern:
+        return False
+    try:
+        compiled(pattern[1:-1])
+    except ModelError:
+        return False
+    return True
+
+
+def alternative_sets(pattern: bytes) -> list[CharacterSet] | None:
+    """If each of the pattern's alternatives is a `character_set`: those sets, in order."""
+    sets, at = [], 0
+    while spelled := _CHARACTER_SET.match(pattern, at):
+        sets.append(cast(CharacterSet, character_set(spelled[0])))
+        if spelled.end() == len(pattern):
+            return sets
+        if not pattern.startswith(b"|", spelled.end()):
+            break
+        at = spelled.end() + 1
+    return None
 
 
 def matcher(pattern: bytes) -> Routine:
     """strings -> whether the pattern matches the whole of each."""
-    compiled = _compile(pattern)
-    return partial(map_strings, lambda text: compiled.fullmatch(text) is not None, np.bool_)
+    expression = compiled(pattern)
+    return partial(map_strings, lambda text: expression.fullmatch(text) is not None, np.bool_)
 
 
 def longest_matcher(pattern: bytes) -> Any:
     """The compiled pattern, which of the leftmost matches finds the longest."""
-    return _compile(pattern, longest=True)
+    return compiled(pattern, longest=True)
 
 
 def replacer(pattern: bytes, rewrite: bytes, replace_all: bool) -> Routine:
@@ -64,7 +88,7 @@ def replacer(pattern: bytes, rewrite: bytes, replace_all: bool) -> Routine:
     pieces = rewrite_pieces(pattern, rewrite, replace_all)
     if pieces is None:
         return partial(np.asarray, dtype=object)
-    return partial(map_strings, partial(_replace, _compile(pattern), pieces, replace_all), object)
+    return partial(map_strings, partial(_replace, compiled(pattern), pieces, replace_all), object)
 
 
 def rewrite_pieces(pattern: bytes, rewrite: bytes, replace_all: bool) -> list[bytes | int] | None:
@@ -73,11 +97,11 @@ def rewrite_pieces(pattern: bytes, rewrite: bytes, replace_all: bool) -> list[by
     # RE2 leaves the text alone if the rewrite names a group that the pattern lacks. A bad escape
     # does the same to a single replacement, and ends the rewrite of a global one.
     groups = [int(digit) for digit in re.findall(rb"\\(?:(\d)|.)", rewrite, re.DOTALL) if digit]
-    has_groups = max(groups, default=0) <= _compile(pattern).groups
+    has_groups = max(groups, default=0) <= compiled(pattern).groups
     return pieces if has_groups and (complete or replace_all) else None
 
 
-def _compile(pattern: bytes, longest: bool = False) -> Any:
+def compiled(pattern: bytes, longest: bool = False) -> Any:
     options = re2.Options()
     options.log_errors, options.longest_match = False, longest
     try:
@@ -101,11 +125,11 @@ def _parse_rewrite(rewrite: bytes) -> tuple[list[bytes | int], bool]:
     return pieces, True
 
 
-def _replace(compiled: Any, pieces: list[bytes | int], replace_all: bool, text: bytes) -> bytes:
+def _replace(expression: Any, pieces: list[bytes | int], replace_all: bool, text: bytes) -> bytes:
     # re2's own `sub` follows Python's rules for empty matches and escapes, which differ.
     output = []
     at, last_end = 0, -1
-    while at <= len(text) and (match := compiled.search(text, at)):
+    while at <= len(text) and (match := expression.search(text, at)):
         start, end = match.span()
         if end == last_end:
             # An empty match may not touch the previous match: move on by one character.

@@ -7,11 +7,18 @@ import numpy as np
 import pytest
 
 from jax_kernels import native
-from tests.plans import column_draws, message_draws, numeric_draws, record_draws, string_draws
+from tests.plans import (
+    column_draws,
+    message_draws,
+    numeric_draws,
+    record_draws,
+    string_draws,
+    tokenizer_draws,
+)
 from tests.plans.differential import compare
 
 DRAWS = numeric_draws.DRAWS | column_draws.DRAWS | string_draws.DRAWS | record_draws.DRAWS
-DRAWS |= message_draws.DRAWS
+DRAWS |= message_draws.DRAWS | tokenizer_draws.DRAWS
 CASES = int(os.environ.get("PLAN_CASES", "120"))  # `make fuzz` asks for more
 
 

@@ -19,6 +19,7 @@ import sparsejit
 from sparsejit.cli.running import run
 from sparsejit.conformance.compare.recordings import read_recording
 from sparsejit.conformance.suites.generated.sklearn_ops import RECIPES
+from sparsejit.conformance.suites.text.suite import ARCHIVES, case_names, unpack
 from sparsejit.converter import protos
 from sparsejit.converter.sjit.container import ALIGNMENT, ContainerWriter
 from sparsejit.converter.tf.files.checksums import crc32c, masked
@@ -133,6 +134,35 @@ def saved_model_text(bench, rng):
     binary.with_suffix(".pbtxt").write_bytes(change(binary.read_bytes()))
     binary.unlink()
     bench.serve("tf1")
+
+
+@target
+def text_model(bench, rng):
+    name = rng.choice(case_names(ARCHIVES[0]))
+    model, requests = unpack(ARCHIVES[0], name, bench.scratch)
+    file = model / "saved_model.pb"
+    file.write_bytes(_tf_change("SavedModel", rng)(file.read_bytes()))
+    sparsejit.load(model)(rng.choice(requests)[0])
+
+
+@target
+def tokenizer_config(bench, rng):
+    name = rng.choice([x for x in case_names(ARCHIVES[0]) if "Fast" in x or x.endswith("V2")])
+    model, requests = unpack(ARCHIVES[0], name, bench.scratch)
+    file = model / "saved_model.pb"
+    message = protos.message_class("SavedModel").FromString(file.read_bytes())
+    nodes = [node for nodes in _tf_nodes(message) for node in nodes if node.op == "Const"]
+    configs = [x for node in nodes if (x := node.attr["value"].tensor).ByteSize() > 1000]
+    config = rng.choice(configs)
+    data = config.tensor_content or config.string_val[0]
+    cut = rng.choice([200, len(data)])  # The table of its fields comes first.
+    data = mutate_bytes(data[:cut], rng) + data[cut:]
+    if config.string_val:
+        config.string_val[0] = data
+    else:
+        config.tensor_content, config.tensor_shape.dim[0].size = data, len(data)
+    file.write_bytes(message.SerializeToString())
+    sparsejit.load(model)(rng.choice(requests)[0])
 
 
 @target

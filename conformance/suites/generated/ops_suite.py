@@ -5,14 +5,15 @@ import re
 import sparsejit.converter.tf.ops  # noqa: F401  (fills the registry)
 from sparsejit.conformance.suites.generated.running import PER_NAME, graph_cases
 from sparsejit.conformance.suites.table import Case, Context
-from sparsejit.converter.tf.registry import LOWERINGS, STRUCTURAL
+from sparsejit.converter.tf.registry import LOWERINGS, STRUCTURAL, TEXT_OPS
 
 # The ops that sparsejit exists for get twice as many graphs.
 _STRESSED = re.compile(r"^(Sparse(?!Matrix)|Gather|Ragged|Unique|Where)")
 
 
 def registered_ops() -> list[str]:
-    return sorted({*LOWERINGS, *STRUCTURAL})
+    """Without those of tensorflow-text, which the `text` suite has."""
+    return sorted({*LOWERINGS, *STRUCTURAL} - TEXT_OPS)
 
 
 def cases(context: Context) -> list[Case]:

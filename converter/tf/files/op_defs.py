@@ -11,6 +11,7 @@ from sparsejit.converter.protos.tensors import decode_dtype
 from sparsejit.converter.tf.files.types import TfNode
 
 OUTPUTS_TABLE = Path(__file__).with_name("op_outputs.txt")
+_TEXT_OUTPUTS_TABLE = Path(__file__).with_name("text_op_outputs.txt")
 _MAX_OUTPUTS = 1 << 20
 
 
@@ -26,7 +27,8 @@ def output_args(op_def: Proto) -> list[OutputArg]:
 @functools.cache
 def standard_outputs() -> dict[str, list[OutputArg]]:
     """The outputs of TensorFlow's own ops, but for those that yield exactly one tensor."""
-    rows = (row.split() for row in OUTPUTS_TABLE.read_text().splitlines() if row[0] != "#")
+    text = OUTPUTS_TABLE.read_text() + _TEXT_OUTPUTS_TABLE.read_text()
+    rows = (row.split() for row in text.splitlines() if row[0] != "#")
     return {op: [OutputArg(*arg.split("*")) for arg in args] for op, *args in rows}
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from sparsejit.converter import ir
+from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Value
 from sparsejit.converter.lowering import Unsupported
 
@@ -13,6 +14,12 @@ def require_count(operands: tuple[Value, ...], count: int) -> None:
     """For a lowering that takes its many inputs as one list."""
     if len(operands) != count:
         raise Unsupported(f"malformed node: it has {len(operands)} inputs, and needs {count}")
+
+
+def constant_string(operand: Value) -> bytes:
+    if operand.dtype != ir.STRING or operand.static().size != 1:
+        raise ModelError(f"expected a single string, not {operand.type}")
+    return operand.static().item()
 
 
 def static_int(operand: Value) -> int:

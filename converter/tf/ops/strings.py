@@ -10,13 +10,8 @@ from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Value
 from sparsejit.converter.ir.ops import text
 from sparsejit.converter.lowering import Unsupported
+from sparsejit.converter.tf.ops.operands import constant_string
 from sparsejit.converter.tf.registry import lowers
-
-
-def _constant_string(operand: Value) -> bytes:
-    if operand.dtype != ir.STRING or operand.static().size != 1:
-        raise ModelError(f"expected a single string, not {operand.type}")
-    return operand.static().item()
 
 
 def _hash(function: str, x: Value, *, num_buckets: int, key: Sequence[int] = ()) -> Value:
@@ -64,12 +59,12 @@ def string_format(*values: Value, template: bytes = b"%s", placeholder: bytes = 
 
 @lowers("StringSplit")
 def string_split(x: Value, delimiters: Value, *, skip_empty: bool = True) -> tuple[Value, ...]:
-    return text.split_at_any(x, delimiters=_constant_string(delimiters), skip_empty=skip_empty)
+    return text.split_at_any(x, delimiters=constant_string(delimiters), skip_empty=skip_empty)
 
 
 @lowers("StringSplitV2")
 def string_split_v2(x: Value, separator: Value, *, maxsplit: int = -1) -> tuple[Value, ...]:
-    return text.split_at_separator(x, separator=_constant_string(separator), max_splits=maxsplit)
+    return text.split_at_separator(x, separator=constant_string(separator), max_splits=maxsplit)
 
 
 @lowers("StringJoin")
@@ -169,8 +164,8 @@ def regex_replace(
 ) -> Value:
     return text.regex_replace(
         x,
-        pattern=_constant_string(pattern),
-        rewrite=_constant_string(rewrite),
+        pattern=constant_string(pattern),
+        rewrite=constant_string(rewrite),
         replace_all=replace_global,
     )
 
@@ -182,7 +177,7 @@ def static_regex_full_match(x: Value, *, pattern: bytes) -> Value:
 
 @lowers("RegexFullMatch")
 def regex_full_match(x: Value, pattern: Value) -> Value:
-    return text.regex_match(x, pattern=_constant_string(pattern))
+    return text.regex_match(x, pattern=constant_string(pattern))
 
 
 @lowers("DecodeRaw", "DecodePaddedRaw")

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from jax_kernels.host import characters, regex
+from jax_kernels.host import characters, normalization, regex
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Node
 from sparsejit.converter.ir.interpreter import located
+from sparsejit.converter.unicode import white_space
 
 
 def native_attributes(node: Node) -> dict[str, Any]:
@@ -60,11 +61,30 @@ def _regex_replace(pattern: bytes, rewrite: bytes, replace_all: bool) -> dict[st
     }
 
 
+def _split_at_matches(pattern: bytes, keep: bytes, stops_at_nul: bool) -> dict[str, Any]:
+    whole, kept = regex.is_one_group(pattern), regex.compiled(keep)
+    return {
+        **_regex_match(pattern),
+        "keep": keep,
+        "stops_at_nul": stops_at_nul,
+        "group": None if not regex.compiled(pattern).groups else 0 if whole else 1,
+        "sets": regex.alternative_sets(pattern[1:-1]) if whole else None,
+        "kept_bytes": bytes(x for x in range(128) if kept.fullmatch(bytes([x]))),
+    }
+
+
+def _normalize_utf8(form: str, replace_invalid: bool) -> dict[str, Any]:
+    return {"replace_invalid": replace_invalid, **normalization.tables(form)._asdict()}
+
+
 _TRANSLATIONS: dict[str, Any] = {
     "string_hash": _string_hash,
     "cross": _cross,
     "find_tokens": _find_tokens,
     "string_transform": _string_transform,
     "regex_match": _regex_match,
+    "split_at_matches": _split_at_matches,
+    "split_at_flags": lambda: {"spaces": [*white_space()]},
+    "normalize_utf8": _normalize_utf8,
     "regex_replace": _regex_replace,
 }

@@ -11,10 +11,12 @@ from jax_kernels.host import (
     csv,
     hashing,
     message_fields,
+    normalization,
     numerals,
     records,
     regex,
     tensor_protos,
+    tokenizers,
     tokens,
     whole_messages,
     words,
@@ -55,6 +57,17 @@ def _calling(function: Callable[..., Any]) -> Rule:
 def _string_index(node: ir.Node) -> Step:
     find = hashing.finder(node.inputs[0].static())
     return lambda keys, queries: find(queries)
+
+
+def _replace_characters(node: ir.Node) -> Step:
+    old, new = (x.static() for x in node.inputs[:2])
+    replace = tokenizers.character_replacer(old, new, **node.attrs)
+    return lambda old, new, strings: replace(strings)
+
+
+def _word_pieces(node: ir.Node) -> Step:
+    split = tokenizers.piece_splitter(node.inputs[0].static(), **node.attrs)
+    return lambda vocabulary, words: split(words)
 
 
 def _parse_records(node: ir.Node) -> Step:
@@ -99,6 +112,12 @@ HOST_RULES: dict[str, Rule] = {
     "split_at_separator": _made_by(tokens.separator_splitter),
     "map_characters": _made_by(words.character_mapper),
     "find_tokens": _made_by(words.token_finder),
+    "split_at_matches": _made_by(tokenizers.match_splitter),
+    "split_at_characters": _made_by(tokenizers.character_splitter),
+    "split_at_flags": _calling(tokenizers.split_at_flags),
+    "replace_characters": _replace_characters,
+    "word_pieces": _word_pieces,
+    "normalize_utf8": _made_by(normalization.normalizer),
     "split_csv": _made_by(csv.field_splitter),
     "join": _made_by(tokens.joiner),
     "join_last_axis": _made_by(tokens.axis_joiner),

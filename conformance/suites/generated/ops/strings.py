@@ -104,6 +104,12 @@ def _unicode(d: Draw) -> Call:
     return call(x, input_encoding="UTF-8", errors=errors, replace_control_characters=d.flag())
 
 
+def _script(d: Draw) -> Call:
+    # Ranges in which recent versions of Unicode have added nothing.
+    points = [*range(-2, 0x500), *range(0x3000, 0x3100, 3), 0xD800, 0x10FFFF, 0x110000, 2**31 - 1]
+    return call(d.among(d.shape(), points, np.int32))
+
+
 CASES: Table = {
     "StringToHashBucket StringToHashBucketFast": lambda d: call(
         _words(d), num_buckets=d.pick(1, 1000, 1 << 62)
@@ -125,4 +131,5 @@ CASES: Table = {
     "EncodeBase64": lambda d: call(_words(d), pad=d.flag()),
     "DecodeBase64": _decode_base64,
     "UnicodeDecode UnicodeDecodeWithOffsets UnicodeEncode": _unicode,
+    "UnicodeScript": _script,
 }

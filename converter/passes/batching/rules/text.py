@@ -8,7 +8,7 @@ from sparsejit.converter.passes.batching.rules.entries import on_one_layout
 from sparsejit.converter.passes.batching.turns import Turns, rule
 
 
-@rule("string_hash", "string_length", "regex_match", "regex_replace", "to_string")
+@rule("string_hash", "string_length", "regex_match", "regex_replace", "to_string", "normalize_utf8")
 def each_string(turns: Turns, x: Form, **_: Any) -> Form:
     return x.like(turns.emit(x.data))
 

@@ -17,11 +17,13 @@ void AddArithmetic(Makers&), AddBinary(Makers&), AddCasts(Makers&), AddCharacter
     AddRegex(Makers&), AddShapes(Makers&), AddSparse(Makers&), AddTokens(Makers&),
     AddCsv(Makers&);
 void AddMessageFields(Makers&), AddTensorProtos(Makers&), AddWords(Makers&);
+void AddNormalization(Makers&), AddTokenizers(Makers&);
 
 const Makers& AllMakers() {
   static const Makers all = [] {
     Makers makers;
-    for (auto add : {AddArithmetic, AddBinary, AddCasts, AddCharacters, AddColumns, AddControl,
+    for (auto add : {AddNormalization, AddTokenizers,
+                     AddArithmetic, AddBinary, AddCasts, AddCharacters, AddColumns, AddControl,
                      AddCrosses, AddHashing, AddIndexing, AddNumerals, AddRecords, AddReductions,
                      AddRegex, AddMessageFields, AddTensorProtos,
                      AddShapes, AddSparse, AddTokens, AddCsv, AddWords}) {

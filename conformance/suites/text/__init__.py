@@ -1,0 +1,1 @@
+"""Generated cases for tensorflow-text, with its recorded answers."""
