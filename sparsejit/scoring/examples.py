@@ -13,29 +13,45 @@ from sparsejit.converter.ir import Graph, Node, Spec, Value
 from sparsejit.converter.ir.ops.records import Feature, features_of, parse
 from sparsejit.scoring.fields import Field, find_kept
 
+_PARSERS = ("parse_records", "decode_fields", "parse_tensor")
+
 
 def expected_features(graph: Graph, inputs: Mapping[str, Spec]) -> dict[str, list[Feature]]:
     """For each input that the graph parses as records, the features that it reads."""
+    found: dict[str, dict[tuple[bytes, bool], Feature]] = {}
+    for name, parsers in _parsers_by_input(graph, inputs).items():
+        if all(parser.op == "parse_records" for parser in parsers):
+            for feature in (feature for parser in parsers for feature in features_of(parser)):
+                found.setdefault(name, {}).setdefault((feature.name, feature.in_list), feature)
+    return {name: [features[key] for key in sorted(features)] for name, features in found.items()}
+
+
+def message_inputs(graph: Graph, inputs: Mapping[str, Spec]) -> list[str]:
+    """The inputs that the graph decodes as other messages, such as ranking lists."""
+    found = _parsers_by_input(graph, inputs)
+    return [name for name in found if any(node.op == "decode_fields" for node in found[name])]
+
+
+def _parsers_by_input(graph: Graph, inputs: Mapping[str, Spec]) -> dict[str, list[Node]]:
     origins: dict[Value, frozenset[str]] = {
         value: frozenset([name])
         for name, value in zip(ir.part_names(inputs), graph.inputs, strict=True)
         if value.dtype == ir.STRING and name in inputs
     }
-    found: dict[str, dict[tuple[bytes, bool], Feature]] = {}
+    found: dict[str, list[Node]] = {}
     for node in graph.nodes:
         names = frozenset().union(*(origins[x] for x in node.inputs if x in origins))
-        parsers = _parsers(node) if names else []
-        for name in names:
-            for feature in (feature for parser in parsers for feature in features_of(parser)):
-                found.setdefault(name, {}).setdefault((feature.name, feature.in_list), feature)
-        if names and not parsers:
+        if parsers := _parsers(node) if names else []:
+            for name in names:
+                found.setdefault(name, []).extend(parsers)
+        elif names:
             origins.update({x: names for x in node.outputs if x.dtype == ir.STRING})
-    return {name: [features[key] for key in sorted(features)] for name, features in found.items()}
+    return found
 
 
 def _parsers(node: Node) -> list[Node]:
     nested = [node, *(inner for graph in node.subgraphs for inner in graph.walk())]
-    return [each for each in nested if each.op == "parse_records"]
+    return [each for each in nested if each.op in _PARSERS]
 
 
 def graph_for_rows(session: Session) -> Graph:

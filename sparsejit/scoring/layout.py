@@ -68,9 +68,11 @@ class Layout:
             spec.shape and spec.shape[0] == 1 for spec in self.inputs.values()
         )
         self.lone = next(iter(needed)) if len(needed) == 1 else None
-        self._features = {}
+        self._features, self._messages = {}, []
         if any(spec.dtype == ir.STRING for spec in self.inputs.values()):
-            found = examples.expected_features(examples.graph_for_rows(session), session.inputs)
+            graph = examples.graph_for_rows(session)
+            self._messages = [x for x in examples.message_inputs(graph, specs) if x == self.lone]
+            found = examples.expected_features(graph, session.inputs)
             dense = (name for name in self.inputs if name not in self.ragged)
             self._features = {name: found[name] for name in dense if name in found}
         if len(self._features) > 1:  # a row could not say which record a feature is for
@@ -137,7 +139,7 @@ class Layout:
         if not all(isinstance(row, bytes) for row in rows):
             named = _Mappings(map(self._named, rows))
             return self._from_columns(named, set().union(*named) if self.records else ())
-        columns = dict.fromkeys(self._features, rows) or self._decoder(rows)
+        columns = dict.fromkeys(self._messages or self._features, rows) or self._decoder(rows)
         return {k: x for name, rows in columns.items() for k, x in self._parts(name, rows).items()}
 
     @functools.cached_property

@@ -280,3 +280,16 @@ def test_memory_does_not_grow_with_the_file(sparsejit, tmp_path, out):
             tracemalloc.stop()
 
     assert peak(400) < peak(40) + 1_000_000  # the larger file has 7 MB more
+
+
+def test_ranking_lists_are_given_whole_and_never_built_from_columns(score, tmp_path):
+    def ranker(lists):
+        _, documents = ir.messages.decode_fields(lists, b"", fields=[(1, "bytes", True)])
+        [(x,)] = parse(documents[:, 0], [Feature(b"x", INT64, "fixed")])
+        return {"first": x}
+
+    model = models.save(tmp_path / "ranker.sjit", ranker, lists=Spec(STRING, (None,)))
+    documents = [encode_example({"x": x}) for x in (3, 5)]
+    lists = [bytes([10, len(document)]) + document for document in documents]
+    assert score(model, "a.tfrecord", tfrecord(lists)).rows() == [{"first": 3}, {"first": 5}]
+    assert "lists" in score(model, "a.csv", "x\n3\n").error()

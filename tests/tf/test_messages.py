@@ -57,6 +57,7 @@ def test_the_last_submessage_counts_unless_they_are_sanitized_and_so_merged():
 
 
 TEXTS = [
+    *[b"bytes: '\xff\\?#' # \\q '\xfe", b"bytes: '\\q'"],
     *[
         b"",
         b"int32: 1 int32: 2",
@@ -238,6 +239,17 @@ def test_a_column_of_serialized_tensors(shaped):
 
     rows = [tf.io.serialize_tensor(tf.fill([2, 3], float(i))).numpy() for i in range(3)]
     assert_matches(model, strings(*rows), strings(rows[1]), strings(rows[0], b"no tensor"))
+
+
+def test_a_loop_over_messages_is_batched():
+    def model(column):
+        def one(message):
+            return decoder(["int32", "float"])(message)[1][1] * 2
+
+        return tf.map_fn(one, column, fn_output_signature=tf.float32)
+
+    assert_matches(model, strings(b"\x15abc?", b""), strings(), strings(b"", b"\x15a"), jit=False)
+    assert "while" not in {node.op for node in lower(model, [STRINGS])[1].nodes}
 
 
 def _ranker(lists):

@@ -104,3 +104,11 @@ def parse_records(turns: Turns, records: Form, *defaults: Form, **_: Any) -> lis
         else:
             forms += _by_splits(turns, *results)[: 1 + (feature.layout == "ragged")]
     return forms
+
+
+@rule("decode_fields")
+def decode_fields(turns: Turns, messages: Form, *defaults: Form, fields: Any) -> list[Form]:
+    need(messages.stacked, "its messages are the same in each turn, or uneven")
+    need(not any(repeated for _, _, repeated in fields), "a field is repeated")
+    turns.let_raise()
+    return [*map(stacked, turns.emit(messages.data, *(default.data for default in defaults)))]
