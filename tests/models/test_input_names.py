@@ -98,3 +98,13 @@ def test_the_server_and_the_oracle_know_the_files_names(saved):
 def test_a_name_that_the_file_gives_to_another_input_is_not_taken(tmp_path):
     keras_model(dict, ["a", "b", "args_0_4", "c"]).save(tmp_path)
     assert all(name.startswith("args_0") for name in sparsejit.load(tmp_path).inputs)
+
+
+def test_the_keys_of_a_functions_dict_name_its_inputs(tmp_path):
+    root = tf.Module()
+    specs = {"age": tf.TensorSpec([None]), "clicks": tf.SparseTensorSpec([None, 2])}
+    root.f = tf.function(lambda d: tf.sparse.reduce_sum(d["clicks"], 1) + d["age"], [specs])
+    tf.saved_model.save(root, str(tmp_path), root.f)
+    model = sparsejit.load(tmp_path)
+    assert list(model.inputs) == ["age", "clicks"]
+    assert model(d=[1.0, 2.0], d_1=CLICKS)["output_0"].tolist() == [2, 4]

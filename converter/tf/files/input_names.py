@@ -87,9 +87,10 @@ def with_given_names(
 def _better_names(
     arguments: Sequence[Argument], keras_names: Callable[[], list[str]]
 ) -> list[tuple[Argument, str]]:
-    numbered = [x for x in arguments if _MADE_UP.fullmatch(x.flat_names[0])]
+    numbered = _numbered(arguments)
     paths = [x.path for x in arguments]
-    if numbered and paths in ([(0, 0)], [(0, 0, place) for place in range(len(paths))]):
+    is_keras = any(_MADE_UP.fullmatch(x.flat_names[0]) for x in arguments)
+    if is_keras and paths in ([(0, 0)], [(0, 0, place) for place in range(len(paths))]):
         listed = keras_names()
         pairs = zip(arguments, listed, strict=True) if len(listed) == len(arguments) else ()
         return [pair for pair in pairs if pair[0] in numbered]
@@ -99,6 +100,21 @@ def _better_names(
         for x in keyed
         if (x in numbered or x.spec.kind != "dense") and x.path[-1] not in ("", x.flat_names[0])
     ]
+
+
+def _numbered(arguments: Sequence[Argument]) -> list[Argument]:
+    """Those called `args_0`, or `d`, `d_1`, ... after the one Python argument that holds them."""
+    groups: dict[Path, list[Argument]] = {}
+    for argument in arguments:
+        groups.setdefault(argument.path[:2], []).append(argument)
+    found = [x for x in arguments if _MADE_UP.fullmatch(x.flat_names[0])]
+    for group in groups.values():
+        names = [name for argument in group for name in argument.flat_names]
+        if len(names) > len(group) and names[1:] == [
+            f"{names[0]}_{i}" for i in range(1, len(names))
+        ]:
+            found += group
+    return found
 
 
 def _all_names(inputs: Mapping[str, Tensor | Sparse]) -> list[str]:
