@@ -6,6 +6,8 @@ import tensorflow as tf
 from google.protobuf import descriptor_pb2
 
 import sparsejit
+from sparsejit.conformance.oracles import tf_safety
+from sparsejit.conformance.oracles.subjects import Unavailable
 from sparsejit.conformance.suites.generated import messages
 from sparsejit.conformance.suites.generated.messages import DTYPES, FIELDS, NAME, delimited
 from sparsejit.converter.protos.examples import encode_example
@@ -134,7 +136,7 @@ def test_examples_and_well_known_types_need_no_descriptors():
 @pytest.mark.parametrize(
     ("source", "message", "name", "dtype", "cause"),
     [
-        (b"/etc/all.desc", NAME, "bool", tf.bool, "in the file '/etc/all.desc'"),
+        (b"all.desc", NAME, "bool", tf.bool, "in the file 'all.desc'"),
         (b"local://", "my.Own", "bool", tf.bool, "does not carry the descriptors of 'my.Own'"),
         (SOURCE, "cases.Other", "bool", tf.bool, "declare no message 'cases.Other'"),
         (SOURCE, NAME, "absent", tf.bool, "has no field 'absent'"),
@@ -147,6 +149,14 @@ def test_examples_and_well_known_types_need_no_descriptors():
 def test_refusals_name_their_cause(source, message, name, dtype, cause):
     with pytest.raises(sparsejit.UnsupportedOpError, match=f"DecodeProtoV2 .*{cause}"):
         lower(lambda x: tf.io.decode_proto(x, message, [name], [dtype], source), [STRINGS])
+
+
+def test_the_oracle_is_not_given_a_file_of_descriptors_either():
+    with tf.Graph().as_default() as graph:
+        inline, filed = (decoder(["bool"], source=x)([b""]).sizes for x in (SOURCE, b"all.desc"))
+    tf_safety.check_nodes(graph.as_graph_def(), [inline.name])
+    with pytest.raises(Unavailable, match="it would run DecodeProtoV2"):
+        tf_safety.check_nodes(graph.as_graph_def(), [filed.name])
 
 
 def nested(number, depth):
