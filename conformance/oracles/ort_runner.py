@@ -13,6 +13,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 from sparsejit.conformance.oracles.subjects import Maps, OnnxModel, Rejected, Unavailable
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Array
+from sparsejit.converter.ir.graph import MAP_PARTS
 
 VERSION = onnxruntime.__version__
 _FATAL_ONLY = 4
@@ -87,7 +88,8 @@ def _in_c_locale(source: bytes | Path) -> bytes:
 
 def _run(session: Any, feeds: Mapping[str, Array], fetches: Sequence[str]) -> dict[str, Any]:
     declared = [*session.get_inputs(), *session.get_overridable_initializers()]
-    if missing := [x.name for x in session.get_inputs() if x.name not in feeds]:
+    maps = [x.name for x in declared if x.type.startswith("map(") and f"{x.name}/keys" in feeds]
+    if missing := [x.name for x in session.get_inputs() if x.name not in (*feeds, *maps)]:
         raise Unavailable(f"onnxruntime needs the input '{missing[0]}', which is not a dense one")
     if unknown := set(fetches) - {x.name for x in session.get_outputs()}:
         raise Unavailable(f"onnxruntime gives only the model's own outputs, not '{min(unknown)}'")
@@ -95,7 +97,7 @@ def _run(session: Any, feeds: Mapping[str, Array], fetches: Sequence[str]) -> di
         raise Unavailable("onnxruntime cannot pass bfloat16 to or from NumPy")
     try:
         given = {x.name: _as_text(feeds[x.name]) for x in declared if x.name in feeds}
-        results = session.run(list(fetches), given)
+        results = session.run(list(fetches), given | {x: _as_dict(x, feeds) for x in maps})
     except UnicodeDecodeError:
         raise Unavailable("onnxruntime takes and gives only strings that are UTF-8") from None
     except errors.NotImplemented as error:
@@ -104,6 +106,13 @@ def _run(session: Any, feeds: Mapping[str, Array], fetches: Sequence[str]) -> di
         raise Rejected(str(error)) from None
     named = zip(fetches, results, strict=True)
     return {name: _as_bytes(x) if isinstance(x, np.ndarray) else x for name, x in named}
+
+
+def _as_dict(name: str, feeds: Mapping[str, Array]) -> dict[Any, Any]:
+    keys, values = (_as_text(feeds[f"{name}/{part}"]).tolist() for part in MAP_PARTS)
+    if not keys or len(keys) != len(values):
+        raise Unavailable("onnxruntime takes only a dict that is not empty")
+    return dict(zip(keys, values, strict=True))
 
 
 def _as_maps(rows: Sequence[Mapping[Any, float]]) -> Maps:

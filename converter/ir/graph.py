@@ -177,6 +177,7 @@ class Graph:
 
 
 SPARSE_PARTS = ("indices", "values", "dense_shape")
+MAP_PARTS = ("keys", "values")
 Keys = tuple[int, ...] | tuple[str, ...]
 
 

@@ -59,6 +59,7 @@ class OnnxFrontEnd:
         if self._obstacles:  # what an op means is then unknown, but not whether it exists
             missing = Scope(Conversion(self.model, self._custom), self.model.opsets).missing
             raise_any({"": missing(self._nodes, set())}, self._obstacles, {})
+        self._maps = maps.vectorized_inputs(graph)
         self._flat = self._input_specs(graph.inputs if outputs is None else used)
         self.signature_name = interface.signature(self.model.metadata.get(interface.METADATA_KEY))
         self.inputs = self._restored(self._flat, "inputs")
@@ -77,6 +78,9 @@ class OnnxFrontEnd:
             for name, spec in self._flat.items():
                 parts = (values[f"{name}/{part}"] for part in SPARSE_PARTS)
                 scope.values[name] = Sparse(*parts) if spec.sparse else values[name]
+            for name, specs in self._maps.items():
+                if values.keys() >= specs.keys():
+                    scope.values[name] = maps.Map(*(values[part] for part in specs))
             try:
                 scope.lower(self._nodes)
             except TooLarge as error:
@@ -106,9 +110,12 @@ class OnnxFrontEnd:
         size = sum(array.nbytes for array in defaults.values())
         if self.model.ir_version < _FIRST_IR_WITH_DEFAULTS or size > _MOST_DEFAULT_BYTES:
             defaults = {}
-        specs = {}
+        specs: dict[str, Spec] = {}
         for name in graph.inputs:
             if name not in wanted or (name in graph.stored and name not in defaults):
+                continue
+            if name in self._maps:
+                specs |= self._maps[name]
                 continue
             with noting(self._obstacles, "input", name):
                 spec = _spec(name, graph.types.get(name, onnx.TypeProto()))

@@ -1,17 +1,44 @@
-"""ZipMap's list of maps, held as a `[rows, classes]` array whose spec has the keys."""
+"""Maps at the edges of a model, held as tensors.
+
+ZipMap's list of maps is a `[rows, classes]` array whose spec has the keys. DictVectorizer's map `x`
+is two inputs, `x/keys` and `x/values`.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import onnx
 from onnx import helper
 
 from sparsejit.converter.errors import ModelError
-from sparsejit.converter.ir.graph import Keys
+from sparsejit.converter.ir.graph import MAP_PARTS, Keys, Spec, Value
 from sparsejit.converter.onnx.graphs import OnnxGraph
+from sparsejit.converter.onnx.tensors import DTYPES
 
 ZIP_MAP = "ai.onnx.ml::ZipMap"
+DICT_VECTORIZER = "ai.onnx.ml::DictVectorizer"
+
+
+@dataclass(frozen=True, eq=False)
+class Map:
+    keys: Value
+    values: Value
+
+
+def vectorized_inputs(graph: OnnxGraph) -> dict[str, dict[str, Spec]]:
+    """The parts of each input that is a map, and that a DictVectorizer reads."""
+    read = {name for node in graph.nodes if node.op == DICT_VECTORIZER for name in node.inputs}
+    found = {}
+    for name in read.intersection(graph.inputs, graph.types):
+        declared = graph.types[name].map_type
+        codes = declared.key_type, declared.value_type.tensor_type.elem_type
+        parts = [f"{name}/{part}" for part in MAP_PARTS]
+        if DTYPES.keys() >= set(codes) and set(parts).isdisjoint(graph.inputs):
+            specs = (Spec(DTYPES[code], (None,), dim_names=(f"{name}/size",)) for code in codes)
+            found[name] = dict(zip(parts, specs, strict=True))
+    return found
 
 
 def keys_of(attrs: Mapping[str, Any]) -> Keys:

@@ -126,3 +126,15 @@ def test_a_malformed_node_is_refused(tmp_path, op, attrs, message):
     step = node(op, "x", "y z" if "Classifier" in op else "y", **attrs)
     with pytest.raises(sparsejit.ModelError, match=message):
         loaded(tmp_path, f"{'float' if 'SVM' in op else 'string'}[n,1] x", step)
+
+
+def test_a_map_is_given_as_a_dict(tmp_path):
+    step = node("ai.onnx.ml::DictVectorizer", "x", "y", string_vocabulary=["b", "a=é"])
+    loaded(tmp_path, "map(string, float) x", step).save(tmp_path / "m.sjit")
+    model = sparsejit.load(tmp_path / "m.sjit")
+    assert model(x={"a=é": 2, "unknown": 3})["y"].tolist() == [[0, 2]]
+    assert model(x={})["y"].tolist() == [[0, 0]]
+    with pytest.raises(sparsejit.InputError, match="is a map"):
+        model(x=[1.0])
+    with pytest.raises(sparsejit.InputError, match="differ in length"):
+        model({"x/keys": ["b"], "x/values": [1, 2]})

@@ -12,7 +12,7 @@ from jax_kernels.runtime.calling.conversion import as_array
 from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.ir import Array, Spec
-from sparsejit.converter.ir.graph import SPARSE_PARTS
+from sparsejit.converter.ir.graph import MAP_PARTS, SPARSE_PARTS
 
 
 class RequestReader:
@@ -77,6 +77,9 @@ class RequestReader:
             parts = _sparse_parts(given) if name in self._wholes else None
             if f"{name}/row_splits_0" in self._places and hasattr(given, "nested_row_splits"):
                 self._set_ragged(arrays, name, given)
+            elif f"{name}/keys" in self._places and isinstance(given, Mapping):
+                for kind, items in zip(MAP_PARTS, (given, given.values()), strict=True):
+                    self._set(arrays, self._place(f"{name}/{kind}", given), list(items))
             elif parts is None:
                 self._set(arrays, self._place(name, given), given)
             else:
@@ -108,6 +111,11 @@ class RequestReader:
             raise InputError(
                 f"input '{name}' is ragged: pass a RaggedTensor, or '{name}/values' and "
                 f"'{name}/row_splits_0', not a {type(given).__name__}"
+            )
+        if f"{name}/keys" in self._places:
+            raise InputError(
+                f"input '{name}' is a map: pass a dict, or '{name}/keys' and '{name}/values', "
+                f"not a {type(given).__name__}"
             )
         known = {key.lower(): key for key in (*self._places, *self._specs)}
         close = difflib.get_close_matches(str(name).lower(), known, 1)

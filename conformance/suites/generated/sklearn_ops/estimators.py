@@ -107,8 +107,23 @@ def _zip_map(rng: Rng) -> Sample:
     return _of_rows(rng, node("ai.onnx.ml::ZipMap", "x", "y", **labels))
 
 
+def _dict_vectorizer(rng: Rng) -> Sample:
+    kind, numbers = pick(rng, ["string", "int64"]), rng.integers(-3, 9, size=7)
+
+    def keys(chosen: Array) -> Array:
+        return chosen if kind == "int64" else np.array([f"é{n}".encode() for n in chosen], object)
+
+    def request(rows: int) -> dict[str, Array]:
+        chosen = rng.integers(-3, 9, size=rows + 1)
+        return {"x/keys": keys(chosen), "x/values": floats(rng, len(chosen))}
+
+    step = node("ai.onnx.ml::DictVectorizer", "x", "y", **{f"{kind}_vocabulary": keys(numbers)})
+    return Sample(model_of(f"map({kind}, float) x", [step]), request)
+
+
 RECIPES: dict[str, Recipe] = {
     "CDist": _distances,
+    "DictVectorizer": _dict_vectorizer,
     "LinearClassifier": _linear_classifier,
     "SVMClassifier": _svm_classifier,
     "SVMRegressor": _svm_regressor,
