@@ -53,6 +53,8 @@ def check_node(node: OnnxNode, operands: Sequence[Any], opset: int) -> None:
     if schema is None:
         if node.domain in _NEWEST_OPSETS:
             raise Unsupported(f"it is not part of opset {opset}")
+        if any(operand is None for operand in operands):  # no extension here has an optional one
+            raise Unsupported("malformed node: an input is missing")
         return
     inputs, outputs = len(node.inputs), len(node.outputs)
     if not schema.min_input <= inputs <= schema.max_input or outputs > schema.max_output:

@@ -2,21 +2,14 @@
 
 import functools
 import itertools
-import tempfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from jax_kernels import native
-from jax_kernels.runtime import Options
 from sparsejit.conformance.compare.comparison import Rules
 from sparsejit.conformance.compare.results import Result
-from sparsejit.conformance.compare.running import poisoned, read_model
-from sparsejit.conformance.compare.trials import Candidate, Trial
-from sparsejit.conformance.oracles.subjects import OnnxModel
+from sparsejit.conformance.suites.generated.onnx_models import judge_model
 from sparsejit.conformance.suites.generated.sklearn_ops import RECIPES
 from sparsejit.conformance.suites.table import Case, Context
 
@@ -35,19 +28,8 @@ def cases(context: Context) -> list[Case]:
 
 def _judge(name: str, number: int, context: Context) -> Iterator[Result]:
     sample = RECIPES[name](np.random.default_rng([context.seed, zlib.crc32(name.encode()), number]))
-    subject = OnnxModel(data := sample.model.SerializeToString())
-    kinds = dict.fromkeys([native.chosen(), "portable"])
-    variants = [*(poisoned(context.device, kind) for kind in kinds), Options(context.device)]
-    with tempfile.TemporaryDirectory(prefix="sparsejit-") as scratch:
-        (path := Path(scratch, "model.onnx")).write_bytes(data)
-        candidate = Candidate(read_model(path, None), variants)
-    title, ops = f"{name}#{number}", tuple({node.op_type: 0 for node in sample.model.graph.node})
+    title = f"{name}#{number}"
     again = "--seed", str(context.seed), "--cases", str((number + 1) * len(_ROWS))
     replay = context.command("--only", "sklearn", *again, "--match", title)
-    for place, rows in enumerate(_ROWS):
-        feeds = sample.request(rows)
-        want = context.oracles.run(subject, feeds, list(candidate.front_end.outputs))
-        trial = Trial(candidate, feeds, Rules())
-        trial.run_evaluators()
-        result = trial.against("onnxruntime", want, trial.rules)
-        yield replace(result, case=f"{title}/{place}", ops=ops, replay=replay * result.failed)
+    requests = map(sample.request, _ROWS)
+    return judge_model(sample.model, requests, Rules(), context, title=title, replay=replay)
