@@ -15,6 +15,7 @@ except ModuleNotFoundError as error:
     ) from None
 
 from jax_kernels.runtime import Options
+from jax_kernels.runtime.devices import gpu_memory
 from sparsejit.converter import remote
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.locating import locate
@@ -91,6 +92,7 @@ class ModelHandler(base.ModelHandler[Any, Any, _Loaded]):
 
     def load_model(self) -> _Loaded:
         """Beam calls this once in each worker process, or once for each shared copy."""
+        gpu_memory.share()
         import_ops(self._op_modules)
         signature, outputs, device = self._options
         source = Source(locate(self._path, _store_for(self._path)), signature, outputs)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jax_kernels.runtime import CUSTOM_LOWERINGS, Options, Session, bind_host_op, forks
+from jax_kernels.runtime.devices import gpu_memory
 from sparsejit.converter.custom import adopt_custom_nodes, custom_nodes
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.loading import PathLike, read_model
@@ -53,6 +54,7 @@ def pack(session: Session, source: Source | None) -> Packed:
 
 
 def unpack(packed: Packed) -> tuple[FrontEnd, Options, Source | None]:
+    gpu_memory.share()
     options = dataclasses.replace(packed.options, device=_found(packed.options.device))
     import_ops(packed.op_modules or {})
     if isinstance(packed.model, Source):

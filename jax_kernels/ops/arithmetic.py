@@ -13,6 +13,7 @@ from jax_kernels import padded
 from jax_kernels.ops import calling, entries
 from jax_kernels.ops.calling import Operand
 from jax_kernels.ops.entries import Entries, Shape
+from jax_kernels.padded import repeatable
 from jax_kernels.padded.operands import accumulator, only, prefix, require, require_choice
 
 # Up to this many rows for each entry, a slot for every row is cheaper than sorting the entries.
@@ -186,7 +187,7 @@ def _sparse_softmax(
     logits = only(given.usable, values).astype(accumulator(values.dtype))
     peaks = jax.ops.segment_max(lax.stop_gradient(logits), rows, num_rows + 1)
     weights = jnp.exp(logits - peaks[rows])
-    weights /= jax.ops.segment_sum(weights, rows, num_rows + 1)[rows]
+    weights /= repeatable.read_at(repeatable.segment_sum(weights, rows, num_rows + 1), (rows,))
     return only(given.usable, weights).astype(values.dtype), given.status
 
 

@@ -7,6 +7,7 @@ from jax import Array
 
 from jax_kernels.ops import calling, entries
 from jax_kernels.ops.calling import Operand
+from jax_kernels.padded import repeatable
 from jax_kernels.padded.operands import index_array, require, require_choice
 from jax_kernels.padded.status import Code, first_entry
 
@@ -48,8 +49,8 @@ def _gather_elements(
     inside = (places >= 0) & (places < size)
     out = jnp.zeros(given.shape, data.dtype)
     if size:
-        data, places = data[tuple(map(slice, read))], jnp.where(inside, places, 0)
-        found = jnp.take_along_axis(data, places, axis, mode="promise_in_bounds")
+        data = data[tuple(map(slice, read))]
+        found = repeatable.take_along_axis(data, places, axis)
         out = jnp.where(inside, found, out)
     if policy == "zero":
         return out, None

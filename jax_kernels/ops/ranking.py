@@ -8,6 +8,7 @@ from jax import Array
 from jax_kernels import padded
 from jax_kernels.ops import calling, entries
 from jax_kernels.ops.calling import Operand
+from jax_kernels.padded import repeatable
 from jax_kernels.padded.operands import require
 
 
@@ -36,5 +37,5 @@ def _top_k(x: Array, *, k: int, axis: int, largest: bool) -> tuple[object, None]
     x = jnp.moveaxis(x, axis, -1)
     rows = x.reshape(math.prod(x.shape[:-1]), size)
     positions = padded.top_k(rows, k, largest=largest).reshape(*x.shape[:-1], k)
-    values = jnp.take_along_axis(x, positions, -1, mode="promise_in_bounds")
+    values = repeatable.take_along_axis(x, positions, -1)
     return (jnp.moveaxis(values, -1, axis), jnp.moveaxis(positions, -1, axis)), None

@@ -18,7 +18,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from jax_kernels import padded
 from jax_kernels.containers import RowSparseTensor
-from jax_kernels.padded import bilinear
+from jax_kernels.padded import bilinear, repeatable
 from jax_kernels.padded.operands import accumulator, prefix, require
 from jax_kernels.padded.primitives import on_any_sharding
 
@@ -193,15 +193,26 @@ def _of_scatter(equation: Any, base: Any, indices: Any, updates: Any) -> Sums:
     rows = jnp.ravel(_dense(indices))
     if equation.params["mode"] == lax.GatherScatterMode.CLIP:
         rows = jnp.clip(rows, 0, shape[0] - 1)
+    return [[*terms, _rows_added(equation, rows, updates)]]
+
+
+def _of_added(equation: JaxprEqn, base: Any, updates: Any, *columns: Any) -> Sums:
+    """What a model's own gather leaves."""
+    if (terms := _terms(base)) is None or len(columns) > 1:
+        return None
+    return [[*terms, _rows_added(equation, _dense(columns[0]), updates)]]
+
+
+def _rows_added(equation: Any, rows: Array, updates: Any) -> _Term:
+    shape = equation.outvars[0].aval.shape
     rows = bilinear.places((rows >= 0) & (rows < shape[0]), rows, shape[0])
     source = jnp.reshape(_dense(updates), (len(rows), math.prod(shape[1:])))
-    return [
-        [*terms, _Term(bilinear.places(rows >= 0, jnp.arange(len(rows)), len(rows)), rows, source)]
-    ]
+    return _Term(bilinear.places(rows >= 0, jnp.arange(len(rows)), len(rows)), rows, source)
 
 
 _RULES: dict[str, Callable[..., Sums]] = {
     bilinear.product_p.name: _of_product,
+    repeatable.add_p.name: _of_added,
     "add_any": _of_sum,
     "broadcast_in_dim": _of_zeros,
     "convert_element_type": _of_same_rows,

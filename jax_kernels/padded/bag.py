@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_kernels.padded import dispatch
+from jax_kernels.padded import dispatch, repeatable
 from jax_kernels.padded.bag_tangent import bag_tangent
 from jax_kernels.padded.operands import (
     Count,
@@ -18,6 +18,7 @@ from jax_kernels.padded.operands import (
     index_array,
     lengths,
     only,
+    positions_of,
     prefix,
     require,
     require_choice,
@@ -186,14 +187,14 @@ def _portable(
         filled = jax.ops.segment_sum(usable.astype(rows.dtype), rows, capacity) > 0
         out = jax.ops.segment_max(only(usable, terms), rows, capacity)
         return only(filled, out).astype(result.dtype), status
-    if weights is None:
-        weights = jnp.ones(len(ids), dtype)
-    else:
+    shares = jnp.ones_like(positions_of(len(ids)))
+    if weights is not None:
         weights = only(usable, weights).astype(dtype)
+        shares = weights if combiner == "mean" else weights**2
         terms = only(usable, terms) * along_rows(weights, terms)
-    out = jax.ops.segment_sum(terms, rows, capacity)
+    out = repeatable.segment_sum(terms, rows, capacity)
     if combiner != "sum":
-        total = jax.ops.segment_sum(weights if combiner == "mean" else weights**2, rows, capacity)
+        total = repeatable.segment_sum(shares, rows, capacity).astype(dtype)
         # The root and the division never see the zero, whose gradient would be NaN.
         divisor = jnp.where(total == 0, 1, total)
         divisor = divisor if combiner == "mean" else jnp.sqrt(divisor)

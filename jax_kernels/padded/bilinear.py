@@ -19,12 +19,13 @@ from jax import Array, lax
 from jax.interpreters import ad, batching, mlir
 
 from jax_kernels import padded
-from jax_kernels.padded import dispatch, primitives
+from jax_kernels.padded import dispatch, platforms, primitives, repeatable
 from jax_kernels.padded.operands import accumulator, only, require, widest_int
 from jax_kernels.padded.primitives import Settings
 
 _NATIVE = (np.float32, np.float64)
 _BLOCK = 1 << 20  # elements: the most that a portable form gathers at once
+_GPU_BLOCK = 1 << 26  # there each turn costs launches
 
 product_p = primitives.define("product")
 _dots_p = primitives.define("dots")
@@ -98,7 +99,7 @@ def _portable_product(
     def add(out: Array, block: Any) -> tuple[Array, None]:
         ids, rows, weights = block
         terms = _taken(table, ids) if weights is None else _taken(table, ids) * weights[:, None]
-        return out.at[rows].add(terms, mode="drop", wrap_negative_indices=False), None
+        return repeatable.add_at(out, (rows,), terms), None
 
     zeros = jnp.zeros((size, table.shape[1]), accumulator(table.dtype))
     return scan_blocks(add, zeros, (ids, rows, weights), table.shape[1])[0]
@@ -122,16 +123,22 @@ def scan_blocks(step: Callable[[Any, Any], Any], start: Any, vectors: Any, width
     The last block is filled up with -1. What `step` gives for each entry comes back as one vector.
     """
     size = len(jax.tree.leaves(vectors)[0])
-    blocks = min(-(-size * width // _BLOCK), size)
-    if blocks <= 1:
+    if size * width <= _BLOCK:
         return step(start, vectors)
-
-    def split(vector: Array) -> Array:
-        return jnp.pad(vector, (0, -size % blocks), constant_values=-1).reshape(blocks, -1)
-
     start = primitives.varying_like(start, vectors)
-    end, found = lax.scan(step, start, jax.tree.map(split, vectors))
-    return end, jax.tree.map(lambda each: each.ravel()[:size], found)
+
+    def in_blocks(most: int) -> Any:
+        if (blocks := min(-(-size * width // most), size)) <= 1:
+            return step(start, vectors)
+
+        def split(vector: Array) -> Array:
+            return jnp.pad(vector, (0, -size % blocks), constant_values=-1).reshape(blocks, -1)
+
+        end, found = lax.scan(step, start, jax.tree.map(split, vectors))
+        return end, jax.tree.map(lambda each: each.ravel()[:size], found)
+
+    small, large = (functools.partial(in_blocks, most) for most in (_BLOCK, _GPU_BLOCK))
+    return platforms.chosen(small, large, small)
 
 
 def _transpose_product(

@@ -1,9 +1,7 @@
 """Running a kernel's C++ form on the CPU and its portable form everywhere else."""
 
-import contextlib
-import contextvars
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -13,21 +11,21 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jax_kernels import native
-from jax_kernels.padded import primitives, two_forms
+from jax_kernels.padded import platforms, primitives, two_forms
 from jax_kernels.padded.two_forms import Form
 
 _PREFIX = "sparsejit_"
-_cpu_only = contextvars.ContextVar("cpu_only", default=False)
 _tangents: dict[Form, Form] = {}
 
 
 def run(portable: Form, on_cpu: Form | None, *operands: Any, **options: Hashable) -> Any:
     """Call `form(*operands, **options)`. `on_cpu` is None where only the portable form applies."""
-    if not register_handlers():
+    platform = platforms.known()
+    if platform not in (None, "cpu") or not register_handlers():
         on_cpu = None
     tangent, static = _tangents.get(portable), tuple(options.items())
-    if _cpu_only.get() or (on_cpu is None and tangent is None):
-        return two_forms.apply(on_cpu or portable, static, *operands)
+    if platform or (on_cpu is None and tangent is None):
+        return two_forms.apply(on_cpu or portable, static, platform, *operands)
     kernel = two_forms.Kernel(portable, on_cpu, tangent, static, primitives.Settings.current())
     return two_forms.bind(kernel, *operands)
 
@@ -55,19 +53,9 @@ def register_handlers() -> bool:
     return module is not None
 
 
-@contextlib.contextmanager
-def cpu_only(holds: bool) -> Iterator[None]:
-    """For a trace that runs on the CPU and is never differentiated: skip the portable forms."""
-    token = _cpu_only.set(holds)
-    try:
-        yield
-    finally:
-        _cpu_only.reset(token)
-
-
 def is_native() -> bool:
     """Whether the trace that is under way is sure to get the C++ forms."""
-    return _cpu_only.get() and native.chosen() == "native"
+    return platforms.known() == "cpu" and native.chosen() == "native"
 
 
 def call(

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_kernels.padded import dispatch
+from jax_kernels.padded import dispatch, repeatable
 from jax_kernels.padded.operands import (
     Count,
     clamp,
@@ -77,9 +77,11 @@ def _portable(
     empty = (entries == 0) & prefix(num_rows, capacity)
     fillers_so_far = jnp.cumsum(empty, dtype=widest_int())
 
-    filler_slots = jnp.where(empty, jnp.cumsum(entries) + fillers_so_far - 1, room)
+    filler_slots = jnp.cumsum(entries) + fillers_so_far - 1
     row_numbers = jnp.arange(capacity, dtype=indices.dtype)
-    new_rows = jnp.zeros(room, indices.dtype).at[filler_slots].set(row_numbers, mode="drop")
+    new_rows = repeatable.set_at(
+        jnp.zeros(room, indices.dtype), (filler_slots,), empty, row_numbers
+    )
     new_indices = jnp.pad(new_rows[:, None], ((0, 0), (0, rank - 1)))
     new_values = jnp.broadcast_to(default, room)
     total = jnp.sum(entries + empty)
@@ -89,7 +91,6 @@ def _portable(
         order = sorting_order(rows[:, None], usable)
         ranks = moved_to.at[order].set(jnp.arange(size), unique_indices=True)
         moved_to = only(usable, ranks + fillers_so_far[only(usable, rows)])
-        slots = jnp.where(usable, moved_to, room)
-        new_indices = new_indices.at[slots].set(indices, mode="drop", unique_indices=True)
-        new_values = new_values.at[slots].set(values, mode="drop", unique_indices=True)
+        new_indices = repeatable.set_at(new_indices, (moved_to,), usable, indices)
+        new_values = repeatable.set_at(new_values, (moved_to,), usable, values)
     return new_indices, only(prefix(total, room), new_values), empty, moved_to, total, status

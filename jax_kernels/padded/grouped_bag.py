@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_kernels.padded import dispatch
+from jax_kernels.padded import dispatch, platforms, repeatable
 from jax_kernels.padded.grouped_tangent import grouped_tangent
 from jax_kernels.padded.operands import (
     Count,
@@ -114,63 +114,118 @@ def _portable(
     capacity: int,
     layout: Layout,
 ) -> tuple[Array, ...]:
-    """A pass over the entries for each width, however many slots have it."""
-    (ids, rows, slots), dtype = entries, _result_dtype(tables)
+    ids, rows, slots = entries
     count, num_rows = map(clamp, sizes, (len(ids), capacity))
-    table_of, combiners = (np.array(part) for part in zip(*layout, strict=True))
-    table_rows, widths = np.array([wide_shape(table) for table in tables])[table_of].T
-
-    def of_entries(per_slot: np.ndarray) -> Array:
-        return jnp.take(per_slot.astype(ids.dtype), slots, mode="clip")
-
+    table_rows = np.array([len(tables[number]) for number, _ in layout])
     limits = jnp.take(table_rows, slots, mode="clip")
     good_slot, good_id = (slots >= 0) & (slots < len(layout)), (ids >= 0) & (ids < limits)
     present = prefix(count, len(ids))
     usable = present & good_slot & good_id & (rows >= 0) & (rows < num_rows)
-    stages = [~good_slot, ~good_id]
+
+    def by_fault(of_slot: Any, of_id: Any, of_row: Any) -> Array:
+        return jnp.where(good_slot, jnp.where(good_id, of_row, of_id), of_slot)
+
     status = first_entry(
         present & ~usable,
-        jnp.select(stages, [int(Code.SLOT), int(Code.INDEX)], int(Code.ROW)),
-        jnp.select(stages, [slots, ids], rows),
-        jnp.select(stages, [len(layout), limits], num_rows),
+        by_fault(int(Code.SLOT), int(Code.INDEX), int(Code.ROW)),
+        by_fault(slots, ids, rows),
+        by_fault(len(layout), limits, num_rows),
     )
+    scales = None if weights is None else only(usable, weights)
+    bags = _Bags(tables, layout, ids, jnp.where(usable, rows, -1), slots, scales, capacity)
     if capacity == 0:
-        return jnp.zeros((0, widths.sum()), dtype), status
-
-    scales = jnp.ones(len(ids), dtype) if weights is None else only(usable, weights)
-    rows, entry_tables = jnp.where(usable, rows, capacity), of_entries(table_of)
-    divisors = _divisors(combiners, rows, slots, scales, capacity)
-    blocks, cells = [], []
-    for width in dict.fromkeys(widths.tolist()):
-        own = widths == width
-        terms = jnp.zeros((len(ids), width), dtype)
-        for number in np.unique(table_of[own]).tolist():
-            mine = usable & (entry_tables == number)
-            found = tables[number].at[only(mine, ids)].get(mode="promise_in_bounds")
-            terms = jnp.where(mine[:, None], widened(found), terms)
-        places = of_entries(np.where(own, own.cumsum() - 1, own.sum()))
-        starts = np.where(combiners[own] == "take", -0.0, 0.0).astype(dtype)[:, None]
-        sums = jnp.broadcast_to(starts, (capacity, own.sum(), width))
-        terms = terms if weights is None else terms * scales[:, None]
-        sums = sums.at[rows, places].add(terms, mode="drop")
-        if np.isin(combiners[own], ("mean", "sqrtn")).any():
-            divisor = divisors[:, own, None]
-            # The division never sees the zero, whose gradient would be NaN.
-            sums = jnp.where(divisor == 0, 0, sums) / jnp.where(divisor == 0, 1, divisor)
-        blocks.append(sums.reshape(capacity, -1))
-        cells.append(np.flatnonzero(own.repeat(widths)))
-    out, order = jnp.concatenate(blocks, 1), np.concatenate(cells).argsort()
-    return (out if (np.diff(order) == 1).all() else jnp.take(out, order, 1, mode="clip")), status
+        return jnp.zeros((0, bags.widths.sum()), bags.dtype), status
+    return platforms.chosen(bags.width_by_width, bags.at_once, bags.width_by_width), status
 
 
-def _divisors(
-    combiners: np.ndarray, rows: Array, slots: Array, scales: Array, capacity: int
-) -> Array:
-    """[rows, slots], with 1 for a slot that only sums."""
-    roots = combiners == "sqrtn"
-    terms = jnp.where(jnp.take(roots, slots, mode="clip"), scales * scales, scales)
-    totals = jnp.zeros((capacity, len(combiners)), scales.dtype)
-    totals = totals.at[rows, slots].add(terms, mode="drop")
-    rooted = roots & (totals != 0)
-    totals = jnp.where(rooted, jnp.sqrt(jnp.where(rooted, totals, 1)), totals)
-    return jnp.where(roots | (combiners == "mean"), totals, 1)
+class _Bags:
+    """Checked entries. One that is absent has -1 for its row."""
+
+    def __init__(
+        self,
+        tables: Sequence[Array],
+        layout: Layout,
+        ids: Array,
+        rows: Array,
+        slots: Array,
+        scales: Array | None,
+        capacity: int,
+    ) -> None:
+        self._tables, self._capacity, self.dtype = tables, capacity, _result_dtype(tables)
+        self._ids, self._rows, self._slots, self._scales = ids, rows, slots, scales
+        self._table_of, combiners = (np.array(part) for part in zip(*layout, strict=True))
+        self.widths = np.array([wide_shape(table)[1] for table in tables])[self._table_of]
+        self._starts = np.where(combiners == "take", -0.0, 0.0).astype(self.dtype)
+        self._roots, self._divides = combiners == "sqrtn", np.isin(combiners, ("mean", "sqrtn"))
+
+    def width_by_width(self) -> Array:
+        """A scatter of whole rows for each width, however many slots have it."""
+        totals = jnp.zeros((self._capacity, len(self.widths)), self.dtype)
+        totals = repeatable.add_at(totals, (self._rows, self._slots), self._shares())
+        blocks, cells = [], []
+        for width in dict.fromkeys(self.widths.tolist()):
+            own = self.widths == width
+            sums = jnp.broadcast_to(self._starts[own, None], (self._capacity, own.sum(), width))
+            places = jnp.where(self._of_entries(own), self._rows, -1)
+            ranks = self._of_entries(own.cumsum() - 1)
+            sums = repeatable.add_at(sums, (places, ranks), self._terms(own, width))
+            slots = np.flatnonzero(own)[:, None]
+            blocks.append(self._divided(sums, totals[:, slots], slots).reshape(self._capacity, -1))
+            cells.append(np.flatnonzero(own.repeat(self.widths)))
+        out, order = jnp.concatenate(blocks, 1), np.concatenate(cells).argsort()
+        return out if (np.diff(order) == 1).all() else jnp.take(out, order, 1, mode="clip")
+
+    def at_once(self) -> Array:
+        """One scatter of single numbers, which a GPU does as fast as rows, in fewer launches.
+
+        Each slot that divides has a cell for its total, after those of the result.
+        """
+        widths, widest, width = self.widths, int(self.widths.max()), int(self.widths.sum())
+        terms = self._terms(widths > 0, widest)
+        lanes = jnp.arange(widest + self._divides.any(), dtype=np.int32)
+        cells = self._of_entries(widths.cumsum() - widths)[:, None] + lanes
+        present = lanes < self._of_entries(widths)[:, None]
+        total_cells = width + self._divides.cumsum() - 1
+        if self._divides.any():
+            last = lanes == widest
+            terms = jnp.where(last, self._shares()[:, None], jnp.pad(terms, ((0, 0), (0, 1))))
+            cells = jnp.where(last, self._of_entries(total_cells)[:, None], cells)
+            present |= last & self._of_entries(self._divides)[:, None]
+        starts = np.pad(self._starts.repeat(widths), (0, self._divides.sum()))
+        places = jnp.where(present, self._rows[:, None], -1).ravel(), cells.ravel()
+        base = jnp.broadcast_to(starts, (self._capacity, len(starts)))
+        sums, slots = repeatable.add_at(base, places, terms.ravel()), np.arange(len(widths))
+        totals = jnp.take(sums, total_cells.repeat(widths).astype(np.int32), 1, mode="clip")
+        return self._divided(sums[:, :width], totals, slots.repeat(widths))
+
+    def _of_entries(self, per_slot: np.ndarray) -> Array:
+        narrow = per_slot if per_slot.dtype == bool else per_slot.astype(np.int32)
+        return jnp.take(narrow, self._slots, mode="clip")
+
+    def _terms(self, own: np.ndarray, width: int) -> Array:
+        """For the entries of these slots: their weighted rows, with zeros up to `width`."""
+        terms, numbers = (
+            jnp.zeros((len(self._ids), width), self.dtype),
+            self._of_entries(self._table_of),
+        )
+        for number in np.unique(self._table_of[own]).tolist():
+            mine = (self._rows >= 0) & (numbers == number)
+            found = self._tables[number].at[only(mine, self._ids)].get(mode="promise_in_bounds")
+            found = widened(found)
+            found = jnp.pad(found, ((0, 0), (0, width - found.shape[1])))
+            terms = jnp.where(mine[:, None], found, terms)
+        return terms if self._scales is None else terms * self._scales[:, None]
+
+    def _shares(self) -> Array:
+        """What each entry adds to the total by which its bag is divided."""
+        if self._scales is None:
+            return jnp.ones(len(self._ids), self.dtype)
+        return jnp.where(self._of_entries(self._roots), self._scales * self._scales, self._scales)
+
+    def _divided(self, sums: Array, totals: Array, slots: np.ndarray) -> Array:
+        """`slots` and `totals` broadcast against the sums."""
+        if not self._divides[slots].any():
+            return sums
+        divisors = jnp.where(self._roots[slots], jnp.sqrt(totals), totals)
+        divisors = jnp.where(self._divides[slots], divisors, 1)
+        return jnp.where(divisors == 0, 0, sums) / jnp.where(divisors == 0, 1, divisors)

@@ -1,5 +1,6 @@
 """Reading and writing a dense array at a list of coordinates."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_kernels.padded import bilinear, dispatch
+from jax_kernels.padded import bilinear, dispatch, repeatable
+from jax_kernels.padded.fixed_point import STRICTLY
 from jax_kernels.padded.operands import (
     Count,
     Length,
@@ -19,6 +21,7 @@ from jax_kernels.padded.operands import (
     length,
     lengths,
     only,
+    positions_of,
     prefix,
     require,
     require_choice,
@@ -239,30 +242,50 @@ def _combine(base: Array, columns: Columns, usable: Array, updates: Array, reduc
         return _combine(base[None], (jnp.zeros(len(usable), int),), usable, updates, reduction)[0]
     if base.dtype == bool:
         reduction = {"add": "max", "mul": "min"}.get(reduction, reduction)
-    columns = (jnp.where(usable, columns[0], len(base)), *columns[1:])
     updates = only(usable, updates)
+    if reduction == "replace":
+        return repeatable.set_at(base, columns, usable, updates)
+    columns = (jnp.where(usable, columns[0], -1), *columns[1:])
+    if reduction == "add":
+        return repeatable.add_at(base, columns, updates)
     if reduction == "mul":
         return _multiply(base, columns, updates)
-    if reduction == "replace":
-        return base.at[columns].set(updates, mode="drop", unique_indices=True)
-    return getattr(base.at[columns], reduction)(updates, mode="drop")
+    return _extreme(base, columns, updates, reduction)
 
 
 def _last_duplicates(shape: tuple[int, ...], columns: Columns, usable: Array) -> Array:
     """The usable entries that no later one overwrites. XLA leaves the winner to chance."""
-    positions = jnp.arange(len(usable))
+    positions = positions_of(len(usable))
     if len(usable) <= _FEW_UPDATES:
         overwrites = usable & (positions > positions[:, None])
         for column in columns:
             overwrites &= column == column[:, None]
         return usable & ~jnp.any(overwrites, axis=1)
-    nobody = jnp.full(shape[: len(columns)], -1)
+    nobody = jnp.full(shape[: len(columns)], -1, positions.dtype)
     return _combine(nobody, columns, usable, positions, "max")[columns] == positions
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
+def _extreme(base: Array, columns: Columns, updates: Array, reduction: str) -> Array:
+    return getattr(base.at[columns], reduction)(updates, **STRICTLY)
+
+
+@_extreme.defjvp
+def _extreme_jvp(
+    reduction: str, primals: tuple[Array, Columns, Array], tangents: tuple[Array, Columns, Array]
+) -> tuple[Array, Array]:
+    """The mean over those that tie. So is JAX's own, whose sums are not repeatable."""
+    (base, columns, updates), (base_dot, _, updates_dot) = primals, tangents
+    out = _extreme(base, columns, updates, reduction)
+    stays, wins = base == out, updates == repeatable.read_at(out, columns)
+    ties = repeatable.add_at(stays.astype(np.int32), columns, wins.astype(np.int32))
+    dots = jnp.where(stays, base_dot, 0), columns, jnp.where(wins, updates_dot, 0)
+    return out, repeatable.add_at(*dots) / jnp.maximum(ties, 1).astype(out.dtype)
 
 
 @jax.custom_jvp
 def _multiply(base: Array, columns: Columns, updates: Array) -> Array:
-    return base.at[columns].multiply(updates, mode="drop")
+    return repeatable.multiply_at(base, columns, updates)
 
 
 @_multiply.defjvp
@@ -273,12 +296,12 @@ def _multiply_jvp(
     (base, columns, updates), (base_dot, _, updates_dot) = primals, tangents
     zero = updates == 0
     factors = jnp.where(zero, 1, updates)
-    zeros = jnp.zeros(base.shape, int).at[columns].add(zero.astype(int), mode="drop")
+    zeros = repeatable.add_at(jnp.zeros(base.shape, np.int32), columns, zero.astype(np.int32))
     product = _multiply(jnp.ones_like(base), columns, factors)
-    without_own = (base * product).at[columns].get(mode="fill", fill_value=0) / factors
+    without_own = repeatable.read_at(base * product, columns) / factors
     others = jnp.where(zeros[columns] == zero, without_own, 0)
     tangent = base_dot * jnp.where(zeros == 0, product, 0)
-    tangent = tangent.at[columns].add(others * updates_dot, mode="drop")
+    tangent = repeatable.add_at(tangent, columns, others * updates_dot)
     return _multiply(base, columns, updates), tangent
 
 

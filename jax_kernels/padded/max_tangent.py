@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jax_kernels.padded import bilinear, dispatch
+from jax_kernels.padded import bilinear, dispatch, repeatable
 
 
 def max_tangent(
@@ -20,7 +20,7 @@ def max_tangent(
     winners = dispatch.run(_portable, on_cpu, ids, rows, *lax.stop_gradient((table, out)))
 
     def won(matrix: Array) -> Array:
-        cells = jnp.take_along_axis(matrix, jnp.maximum(winners, 0), 0, mode="promise_in_bounds")
+        cells = repeatable.read_along_axis(matrix, jnp.maximum(winners, 0), 0)
         return jnp.where(winners < 0, 0, cells)
 
     return out if dispatch.register_handlers() else won(table), won(table_dot)
@@ -53,4 +53,4 @@ def _portable(ids: Array, rows: Array, table: Array, out: Array) -> Array:
 
     nobody = jnp.full(out.shape, size, entries[2].dtype)
     firsts, _ = bilinear.scan_blocks(lower_firsts, nobody, entries, table.shape[1])
-    return jnp.where(firsts < size, ids[firsts], -1)
+    return jnp.where(firsts < size, ids.at[firsts].get(mode="clip"), -1)

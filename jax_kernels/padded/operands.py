@@ -72,6 +72,11 @@ def clamp(count: Array, capacity: int) -> Array:
     return jnp.clip(count.astype(widest_int()), 0, capacity)
 
 
+def positions_of(size: int) -> Array:
+    """0 to size - 1, in 32 bits if `size` itself fits them."""
+    return jnp.arange(size, dtype=np.int32 if size < 1 << 31 else widest_int())
+
+
 def prefix(count: Array, capacity: int) -> Array:
     """True at the valid positions."""
     return jnp.arange(capacity) < count

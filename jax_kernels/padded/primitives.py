@@ -13,6 +13,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 
 from jax_kernels import native
+from jax_kernels.padded import platforms
 
 _Tree = TypeVar("_Tree")
 
@@ -22,16 +23,18 @@ class Settings(NamedTuple):
 
     kernels: native.Kernels
     x64: bool
+    platform: str | None
 
     @classmethod
     def current(cls) -> "Settings":
-        return cls(native.chosen(), jax.enable_x64.value)
+        return cls(native.chosen(), jax.enable_x64.value, platforms.known())
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         with (
             native.using(self.kernels),
             jax.enable_x64(self.x64),
+            platforms.tracing_for(self.platform),
             jax.numpy_rank_promotion("allow"),
             jax.numpy_dtype_promotion("standard"),
         ):

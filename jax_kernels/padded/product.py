@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_kernels.padded import dispatch, ranking
+from jax_kernels.padded import dispatch, ranking, repeatable
 from jax_kernels.padded.operands import Count, length, prefix, require, widest_int
 
 # These four are as in the C++.
@@ -185,7 +185,7 @@ def _portable_top(
 ) -> tuple[Array, Array]:
     x = _portable_dense(parts, matrices, constants, rows, (layer,), lanes)
     positions = ranking.portable(x, rows, jnp.asarray(x.shape[1]), k, capacity, largest)
-    return jnp.take_along_axis(x, positions, 1, mode="clip"), positions
+    return repeatable.take_along_axis(x, positions, 1), positions
 
 
 def _native_top(

@@ -1,16 +1,20 @@
 """SparseReorder: a stable sort of entries by their coordinates."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import ArrayLike
 
-from jax_kernels.padded import dispatch
+from jax_kernels.padded import dispatch, platforms
 from jax_kernels.padded.operands import (
     Count,
     index_array,
     length,
     only,
+    positions_of,
     prefix,
     require,
     widest_int,
@@ -18,6 +22,7 @@ from jax_kernels.padded.operands import (
 from jax_kernels.padded.primitives import varying_like
 
 _MOST_UNROLLED = 8  # columns; the compiler takes minutes over thousands
+_FEWEST_FOR_RADIX = 1 << 15  # rows; for more, a GPU has a radix sort, but only by a single key
 
 
 def sparse_reorder(
@@ -53,13 +58,31 @@ def _portable(indices: Array, values: Array, count: Array) -> tuple[Array, ...]:
 def sorting_order(keys: Array, valid: Array) -> Array:
     """The permutation that sorts the valid rows of `keys` stably, and puts the others last.
 
-    XLA sorts one operand of plain integers many times faster than several, so where the ranges in
-    the data allow it, a row and its position are packed into one word.
+    Only the CPU chooses a way by the data. An accelerator would have to stop and tell the host.
     """
-    size, (keys, valid) = len(keys), varying_like((keys, valid))
-    position_type = jnp.int32 if size < 2**31 else widest_int()
+    keys, valid = varying_like((keys, valid))
     if keys.shape[1] > _MOST_UNROLLED:
-        return _order_column_by_column(keys, valid, position_type)
+        return _order_column_by_column(keys, valid, unroll=False)
+    at_once = functools.partial(_order_at_once, keys, valid)
+    by_radix = functools.partial(_order_column_by_column, keys, valid, unroll=True)
+    on_gpu = by_radix if len(keys) >= _FEWEST_FOR_RADIX else at_once
+    return platforms.chosen(lambda: _order_as_data_allows(keys, valid), on_gpu, at_once)
+
+
+def _as_they_are(keys: Array) -> Array:
+    return varying_like(positions_of(len(keys)), keys)
+
+
+def _order_at_once(keys: Array, valid: Array) -> Array:
+    columns = (~valid, *jnp.unstack(keys, axis=1))
+    return lax.sort((*columns, _as_they_are(keys)), num_keys=len(columns))[-1]
+
+
+def _order_as_data_allows(keys: Array, valid: Array) -> Array:
+    """The CPU sorts one operand of plain integers many times faster than several, so where the
+    ranges in the data allow it, a row and its position are packed into one word.
+    """
+    size, unmoved = len(keys), _as_they_are(keys)
     word = jnp.dtype(f"uint{8 * widest_int().itemsize}")
     word_bits, position_bits = 8 * word.itemsize, (size - 1).bit_length()
 
@@ -71,29 +94,22 @@ def sorting_order(keys: Array, valid: Array) -> Array:
         total_bits += bits
     packed = packed << position_bits | jnp.arange(size, dtype=word)
 
-    def already_sorted() -> Array:
-        return varying_like(jnp.arange(size, dtype=position_type), keys)
-
     def one_word() -> Array:
-        return (lax.sort(packed, is_stable=False) & (2**position_bits - 1)).astype(position_type)
-
-    def many_words() -> Array:
-        columns = (~valid, *jnp.unstack(keys, axis=1))
-        return lax.sort((*columns, already_sorted()), num_keys=len(columns))[-1]
+        return (lax.sort(packed, is_stable=False) & (2**position_bits - 1)).astype(unmoved.dtype)
 
     way = jnp.where(total_bits > word_bits, 2, jnp.any(packed[1:] < packed[:-1]))
-    return lax.switch(way, [already_sorted, one_word, many_words])
+    return lax.switch(way, [lambda: unmoved, one_word, lambda: _order_at_once(keys, valid)])
 
 
-def _order_column_by_column(keys: Array, valid: Array, position_type: DTypeLike) -> Array:
+def _order_column_by_column(keys: Array, valid: Array, unroll: bool) -> Array:
     def by(column: Array, order: Array) -> Array:
         return lax.sort((column[order], order), num_keys=1)[1]
 
-    start = varying_like(jnp.arange(len(keys), dtype=position_type), keys)
-    order, _ = lax.scan(
-        lambda order, column: (by(column, order), None), start, keys.T, reverse=True
-    )
-    return by(~valid, order)
+    def turn(order: Array, column: Array) -> tuple[Array, None]:
+        return by(column, order), None
+
+    order, _ = lax.scan(turn, _as_they_are(keys), keys.T, reverse=True, unroll=unroll)
+    return by((~valid).astype(np.uint8), order)
 
 
 def _range(column: Array, valid: Array) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_kernels.padded import dispatch
+from jax_kernels.padded import dispatch, platforms
 from jax_kernels.padded.operands import Count, length, require, widest_int
 from jax_kernels.padded.primitives import varying_like
 
@@ -117,5 +117,4 @@ def _search(ordered: Array, queries: Array, size: Array, _count: Array, *, side:
         return jnp.where((further <= size) & precedes(boundaries, queries, side), further, found)
 
     start = varying_like(jnp.zeros(queries.shape, widest_int()), ordered, queries, size)
-    found: Array = lax.fori_loop(0, capacity.bit_length(), halve, start)
-    return found
+    return platforms.repeated(capacity.bit_length(), halve, start)

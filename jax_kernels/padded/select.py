@@ -6,8 +6,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_kernels.padded import dispatch
-from jax_kernels.padded.operands import Count, length, prefix, require, widest_int
+from jax_kernels.padded import dispatch, repeatable
+from jax_kernels.padded.operands import Count, length, positions_of, prefix, require, widest_int
 from jax_kernels.padded.reorder import sorting_order
 
 _NATIVE_KEYS = (np.int32, np.int64, np.float32, np.float64)
@@ -54,20 +54,20 @@ def _true_positions(mask: Array, count: Array) -> tuple[Array, ...]:
 
 def _compact(mask: Array) -> tuple[Array, Array, Array]:
     """Each true element's rank among them, their positions, and their number."""
-    size = len(mask)
-    ranks = jnp.cumsum(mask, dtype=widest_int()) - 1
-    slots = jnp.zeros(size, widest_int()).at[jnp.where(mask, ranks, size)]
-    positions = slots.set(jnp.arange(size), mode="drop", unique_indices=True)
-    return ranks, positions, jnp.sum(mask, dtype=widest_int())
+    numbers = positions_of(len(mask))
+    ranks = jnp.cumsum(mask, dtype=numbers.dtype) - 1
+    positions = repeatable.set_at(jnp.zeros_like(numbers), (ranks,), mask, numbers)
+    found = ranks[-1] + 1 if len(mask) else jnp.zeros((), numbers.dtype)
+    return ranks.astype(widest_int()), positions.astype(widest_int()), found.astype(widest_int())
 
 
 def _unique(x: Array, count: Array) -> tuple[Array, ...]:
     size = len(x)
-    valid, positions = prefix(count, size), jnp.arange(size)
     if size == 0:
-        return positions, positions, jnp.zeros((), widest_int())
+        return jnp.arange(0), jnp.arange(0), jnp.zeros((), widest_int())
+    valid, positions = prefix(count, size), positions_of(size)
     keys = _equality_keys(x)
-    order = sorting_order(keys[:, None], valid).astype(widest_int())
+    order = sorting_order(keys[:, None], valid)
     keys = keys[order]
     starts = (keys != jnp.roll(keys, 1)) | jnp.isnan(x)[order]
     # The sort is stable, so each run of equal keys begins with their first appearance.

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_kernels.padded.operands import widest_int
+from jax_kernels.padded.operands import positions_of, widest_int
 
 
 class Code(enum.IntEnum):
@@ -89,13 +89,13 @@ def first_entry(bad: Array, code: ArrayLike, values: ArrayLike = 0, limit: Array
     """The status of the first bad entry. `code`, `values` and `limit` are scalars or per entry."""
     if len(bad) == 0:
         return fine()
-    # JAX cannot lower a 64-bit argmax inside a caller's 32-bit program.
-    first = jax.lax.argmax(bad, 0, jnp.int32 if len(bad) < 1 << 31 else widest_int())
+    # Not an argmax: XLA merges the plain reductions of many checks, and needs no copy of `bad`.
+    first = jnp.min(jnp.where(bad, positions_of(len(bad)), len(bad)))
 
     def at_first(field: ArrayLike) -> ArrayLike:
-        return jnp.asarray(field)[first] if jnp.ndim(field) else field
+        return jnp.take(field, first, mode="clip") if jnp.ndim(field) else field
 
-    return failure(at_first(bad), at_first(code), first, at_first(values), at_first(limit))
+    return failure(first < len(bad), at_first(code), first, at_first(values), at_first(limit))
 
 
 def earliest(*statuses: Array) -> Array:

@@ -13,7 +13,7 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jax.interpreters import ad, batching, mlir
 
-from jax_kernels.padded import primitives
+from jax_kernels.padded import platforms, primitives
 from jax_kernels.padded.primitives import Settings, zero_tangent
 
 Form = Callable[..., Any]
@@ -48,7 +48,9 @@ class _Call:
     def run(self, form: Form, *leaves: Array) -> list[Array]:
         def flat(*leaves: Array) -> list[Array]:
             return jax.tree.leaves(
-                apply(form, self.kernel.options, *self.operands.unflatten(leaves))
+                apply(
+                    form, self.kernel.options, platforms.known(), *self.operands.unflatten(leaves)
+                )
             )
 
         mapped = functools.reduce(jax.vmap, self.maps, flat)
@@ -70,9 +72,9 @@ class _Call:
         return mapped(*map(tuple, arrays))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def apply(form: Form, options: Options, *operands: Any) -> Any:
-    """One form of a kernel, traced once for each type of operands."""
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def apply(form: Form, options: Options, _platform: str | None, *operands: Any) -> Any:
+    """One form of a kernel, traced once for each type of operands and each `platforms.known`."""
     return form(*operands, **dict(options))
 
 
@@ -80,7 +82,8 @@ def apply(form: Form, options: Options, *operands: Any) -> Any:
 def bind(kernel: Kernel, *operands: Any) -> Any:
     operands = primitives.varying_like(operands)
     leaves, tree = jax.tree.flatten(operands)
-    shapes = apply.eval_shape(kernel.on_cpu or kernel.portable, kernel.options, *operands)
+    form = kernel.on_cpu or kernel.portable
+    shapes = apply.eval_shape(form, kernel.options, platforms.known(), *operands)
     results, result_tree = jax.tree.flatten(shapes)
     call = _Call(kernel, tree, result_tree, tuple((x.shape, x.dtype) for x in results))
     return jax.tree.unflatten(result_tree, _kernel_p.bind(*leaves, call=call))

@@ -12,13 +12,14 @@ _ADVICE = (
     "'spawn' or 'forkserver' method, to which a model can be pickled"
 )
 
-_started = False
-forked = False
+started = False
+is_child = False  # of a process that had imported sparsejit
+forked = False  # and had started JAX
 
 
 def note_start() -> None:
-    global _started
-    _started = True
+    global started
+    started = True
 
 
 def require_jax() -> None:
@@ -32,8 +33,8 @@ def warn_once() -> None:
 
 
 def _in_child() -> None:
-    global forked
-    forked = _started
+    global forked, is_child
+    forked, is_child = started, True
 
 
 if hasattr(os, "register_at_fork"):

@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jax.interpreters import ad
 
-from jax_kernels.padded import bilinear, dispatch, primitives
-from jax_kernels.padded.operands import prefix
+from jax_kernels.padded import bilinear, dispatch, platforms, primitives, repeatable
+from jax_kernels.padded.operands import only, prefix
 from jax_kernels.padded.primitives import Settings
 from jax_kernels.padded.sparse_product.pairing import Pairing, fold_terms
 
@@ -56,19 +56,22 @@ def _portable(*operands: Array, wanted: int) -> Array:
     offsets = jnp.minimum(offsets, len(ranks)).astype(np.int32)
     steps = min(len(ranks), len(pairing.ranks)).bit_length()
 
+    def rank_at(cells: Array) -> Array:
+        return ranks.at[cells].get(mode="clip", wrap_negative_indices=False)
+
     def add(out: Array, left: Array, right: Array, count: Array) -> Array:
         heads, rank = pairing.heads[left], pairing.ranks[right]
         stop = offsets[heads + 1]
 
         def halve(turn: Array, cell: Array) -> Array:
             further = cell + jnp.right_shift(np.int32(1 << (steps - 1)), turn.astype(np.int32))
-            return jnp.where((further < stop) & (ranks[further] <= rank), further, cell)
+            return jnp.where((further < stop) & (rank_at(further) <= rank), further, cell)
 
-        cell = lax.fori_loop(0, steps, halve, offsets[heads])
-        stored = prefix(count, len(left)) & (cell < stop) & (ranks[cell] == rank)
-        places = [left, right, cell]
-        targets = jnp.where(stored, places.pop(wanted), len(out))
-        return out.at[targets].add(x[places[0]] * y[places[1]], mode="drop")
+        cell = platforms.repeated(steps, halve, offsets[heads])
+        stored = prefix(count, len(left)) & (cell < stop) & (rank_at(cell) == rank)
+        places = [left, right, only(stored, cell)]
+        targets = jnp.where(stored, places.pop(wanted), -1)
+        return repeatable.add_at(out, (targets,), x[places[0]] * y[places[1]])
 
     zeros = jnp.zeros(_shape(operands, wanted), x.dtype)
     return fold_terms(pairing, add, primitives.varying_like(zeros, operands))

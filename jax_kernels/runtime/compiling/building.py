@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 import jax_kernels.runtime.staging.rules  # noqa: F401  (fills RULES)
-from jax_kernels.padded import dispatch
+from jax_kernels.padded import dispatch, platforms
 from jax_kernels.runtime.calling.packing import Layout
 from jax_kernels.runtime.calling.program import Program
 from jax_kernels.runtime.devices import workspaces
@@ -60,17 +60,24 @@ def build(
 
 
 def lowered_for(
-    platforms: Sequence[str], graph: Graph, plan: Plan, weights: Weights, options: Options
+    targets: Sequence[str], graph: Graph, plan: Plan, weights: Weights, options: Options
 ) -> dict[str, str]:
     """The program as StableHLO for each platform, which need not be present."""
     function = _Function(graph, plan, weights, dataclasses.replace(options, narrow=True))
     types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in function.types]
-    with staging_settings(options.kernels):
-        jitted = jax.jit(lambda *arguments: function(*arguments)[0])
-        return {
-            platform: jax.export.export(jitted, platforms=[platform])(*types).mlir_module()
-            for platform in platforms
-        }
+
+    def module(target: str) -> str:
+        known = _known_platform("gpu" if target in platforms.GPUS else target, graph)
+        with staging_settings(options.kernels), platforms.tracing_for(known):
+            jitted = jax.jit(lambda *arguments: function(*arguments)[0])
+            return jax.export.export(jitted, platforms=[target])(*types).mlir_module()
+
+    return {target: module(target) for target in targets}
+
+
+def _known_platform(platform: str, graph: Graph) -> str | None:
+    """A custom op may differentiate, or leave a trace in a cache that outlives this program."""
+    return None if holds(graph, "custom") else platform
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -109,12 +116,12 @@ class _Function:
 
     def compile(self, name: str, needing_exact: frozenset[int]) -> Program:
         platform = self._weights.device.platform
-        # A custom op may differentiate, or leave a trace in a cache that outlives this program.
-        plain = platform == "cpu" and not holds(self._graph, "custom")
+        # Conformance asks for a narrow program on the CPU, and so tests the forms of a GPU.
+        forms = "gpu" if self._options.narrow and platform == "cpu" else platform
         with (
             staging_settings(self._options.kernels),
             self._weights.placing(),
-            dispatch.cpu_only(plain),
+            platforms.tracing_for(_known_platform(forms, self._graph)),
         ):
             found = []
 

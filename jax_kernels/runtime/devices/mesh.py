@@ -13,6 +13,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jax_kernels import padded
+from jax_kernels.padded import repeatable
 from jax_kernels.padded.operands import along_rows, only, prefix
 from jax_kernels.runtime.devices.placement import Weights
 from jax_kernels.runtime.sizes.polynomials import Extent, Size
@@ -157,7 +158,7 @@ class RowShards:
         )
         if combiner in ("mean", "sqrtn"):
             terms = only(present, weights).astype(wide) ** (1 if combiner == "mean" else 2)
-            totals = jax.ops.segment_sum(terms, jnp.where(present, rows, -1), capacity)
+            totals = repeatable.segment_sum(terms, jnp.where(present, rows, -1), capacity)
             totals = totals if combiner == "mean" else jnp.sqrt(totals)
             sums = only(totals != 0, sums / along_rows(totals, sums))
         return sums.astype(dtype), status

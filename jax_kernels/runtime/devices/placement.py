@@ -12,6 +12,7 @@ import numpy as np
 from jax_kernels import native
 from jax_kernels.padded import dispatch
 from jax_kernels.runtime import forks
+from jax_kernels.runtime.devices import gpu_memory
 from jax_kernels.runtime.devices.workspaces import Workspaces
 from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.sizes.polynomials import Extent
@@ -31,6 +32,7 @@ def is_argument(x: Value) -> bool:
 
 def find_device(device: Any) -> Any:
     """The jax.Device or Mesh that is meant. There is no fall-back to another kind."""
+    gpu_memory.share_in_a_child()
     forks.note_start()
     if device is None:
         device = jax.config.values["jax_default_device"] or jax.default_backend()

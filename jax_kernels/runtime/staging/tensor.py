@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jax_kernels.padded import repeatable
 from jax_kernels.runtime.sizes.polynomials import Extent, Size
 from sparsejit.converter.ir import Array, Node, is_float
 from sparsejit.converter.ir.heaviness import BAGS
@@ -96,9 +98,18 @@ def take_clipped(data: Any, indices: Any, axis: int) -> Any:
     after = range(axis + indices.ndim, data.ndim + indices.ndim - 1)
     numbers = lax.GatherDimensionNumbers((*range(axis), *after), (axis,), (axis,))
     kind, last = indices.dtype.type, min(data.shape[axis] - 1, np.iinfo(indices.dtype).max)
-    clipped = lax.expand_dims(lax.clamp(kind(0), indices, kind(last)), [indices.ndim])
     sizes = (*data.shape[:axis], 1, *data.shape[axis + 1 :])
-    return lax.gather(data, clipped, numbers, sizes, mode="promise_in_bounds")
+
+    def gather(data: Any, places: Any) -> Any:
+        places = lax.expand_dims(places, [places.ndim])
+        return lax.gather(data, places, numbers, sizes, mode="promise_in_bounds")
+
+    def read(data: Any, places: Any) -> Any:
+        rows = repeatable.read_at(jnp.moveaxis(data, axis, 0), (places.ravel(),))
+        shape = (*data.shape[:axis], *places.shape, *data.shape[axis + 1 :])
+        return jnp.moveaxis(rows, 0, axis).reshape(shape)
+
+    return repeatable.gathering(gather, read)(data, lax.clamp(kind(0), indices, kind(last)))
 
 
 def poison_of(dtype: np.dtype) -> Any:

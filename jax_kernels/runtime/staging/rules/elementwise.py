@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jax_kernels.padded import platforms
 from jax_kernels.runtime.sizes.polynomials import total
 from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.rules.broadcasting import broadcast
@@ -24,11 +25,11 @@ def _power(x: Any, y: Any) -> Any:
     # jnp.power looks at only six bits of an integer exponent.
     x, y = jnp.broadcast_arrays(x, y)
 
-    def square(_: int, state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+    def square(_: Any, state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
         result, base, exponent = state
         return jnp.where(exponent & 1, result * base, result), base * base, exponent >> 1
 
-    return lax.fori_loop(0, 8 * x.dtype.itemsize, square, (jnp.ones_like(x), x, y))[0]
+    return platforms.repeated(8 * x.dtype.itemsize, square, (jnp.ones_like(x), x, y))[0]
 
 
 def _less_equal(x: Any, y: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jax_kernels import padded
-from jax_kernels.padded import dispatch
+from jax_kernels.padded import dispatch, repeatable
 from jax_kernels.runtime.sizes.polynomials import Extent, Size, total
 from jax_kernels.runtime.staging.context import Context
 from jax_kernels.runtime.staging.rules.broadcasting import entries
@@ -193,7 +193,7 @@ def gather_elements(
     if 0 in x.capacities or 0 in indices.capacities:
         return context.tensor(lax.full(indices.capacities, 0, x.dtype), indices.dims)
     data = resized(x.data, replaced(indices.capacities, axis, x.capacities[axis]))
-    data = jnp.take_along_axis(data, safe, axis, mode="promise_in_bounds")
+    data = repeatable.take_along_axis(data, jnp.asarray(safe), axis)
     if inside is not None:
         data = lax.select(inside, data, jnp.zeros_like(data))
     return context.tensor(data, indices.dims)

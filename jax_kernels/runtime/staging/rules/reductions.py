@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from jax_kernels import padded
+from jax_kernels.padded import repeatable
 from jax_kernels.padded.scans import precedes
 from jax_kernels.runtime.sizes.polynomials import Extent, Size, total
 from jax_kernels.runtime.staging.context import Context
@@ -100,7 +101,7 @@ def top_k(context: Context, x: Tensor, k: Tensor, *, largest: bool) -> tuple[Ten
         largest=largest,
     )
     order = lax.reshape(order, replaced(x.capacities, axis, capacity))
-    values = jnp.take_along_axis(x.data, order, axis, mode="promise_in_bounds")
+    values = repeatable.take_along_axis(x.data, order, axis)
     dims = replaced(x.dims, axis, count)
     return context.tensor(values, dims), context.tensor(order, dims)
 
