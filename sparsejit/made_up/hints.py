@@ -29,6 +29,11 @@ _CARRIED = {
     **{(op, 0): 0 for op in ("ngrams", "to_number", "rewrite_messages", "map_characters")},
     **{(op, 0): 1 for op in ("split_at_any", "split_at_separator", "find_tokens")},
     **{(op, 1): 1 for op in ("sparse_reorder", "sparse_fill_empty_rows")},
+    **{(op, 0): 0 for op in ("split_at_matches", "split_at_characters", "split_at_flags")},
+    **{(op, 0): 0 for op in ("normalize_utf8", "encode_utf8")},
+    ("decode_utf8", 0): 1,
+    ("replace_characters", 2): 0,
+    ("word_pieces", 1): 0,
     ("sparse_to_dense", 1): 0,
     ("select", 1): 0,
     ("select", 2): 0,
@@ -221,6 +226,8 @@ class _Flow:
             hints.separator = (
                 node.attrs.get("separator") or node.attrs.get("delimiters", b"")[:1] or b" "
             )
+        elif op == "word_pieces" and position == 1:
+            self._mark(hints, _compounds(node.inputs[0].static(), node.attrs["suffix_mark"]), 0)
         elif op == "to_number":
             hints.numerals = True
         elif op == "parse_records" and position == 0:
@@ -263,6 +270,13 @@ class _Flow:
             if feature.layout == "ragged":
                 inner.width = max(inner.width, self._divisor(results[1]))
             first += count
+
+
+def _compounds(vocabulary: Array, mark: bytes) -> Array:
+    """Words of two pieces."""
+    ends = [piece.removeprefix(mark) for piece in vocabulary if piece.startswith(mark)]
+    starts = (piece for piece in vocabulary if piece.isalnum())
+    return np.array([start + end for start, end in zip(starts, ends, strict=False)], object)
 
 
 def _table_size(node: Node) -> int | None:
