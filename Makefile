@@ -38,10 +38,11 @@ lint: setup
 test: lint
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-# MODELS=DIR adds the recorded models in that folder. PART, ONLY and MEASURE narrow the run.
+# MODELS=DIR adds the recorded models in that folder. PART, ONLY, BATCHES and MEASURE narrow the run.
 bench: setup
 	$(BIN)/python -m benchmarks $(addprefix --models ,$(MODELS)) $(addprefix --part ,$(PART)) \
-		$(addprefix --only ,$(ONLY)) $(addprefix --measure ,$(MEASURE))
+		$(addprefix --only ,$(ONLY)) $(addprefix --measure ,$(MEASURE)) \
+		$(addprefix --batches ,$(BATCHES))
 
 # Seeded mutations of sample files, across every parser, under a cap on memory and time.
 # Then each native step against its evaluator, on random and damaged operands.

@@ -34,6 +34,10 @@ def main(
         Part | None, typer.Option(help="Run only this part. The sweep runs only so.")
     ] = None,
     only: Annotated[str, typer.Option(help="Names, or parts of names, between commas.")] = "",
+    batches: Annotated[
+        str,
+        typer.Option(help="Batch sizes for whole models, between commas, in place of their own."),
+    ] = "",
     measure: Annotated[
         str, typer.Option(help="What to measure in traffic, between commas.")
     ] = ",".join(traffic.MEASURES),
@@ -46,6 +50,9 @@ def main(
     if not set(measures) <= traffic.MEASURES.keys():
         choices = ", ".join(traffic.MEASURES)
         raise typer.BadParameter(f"choose among {choices}", param_hint="--measure")
+    sizes = [int(size) if size.isdecimal() else 0 for size in batches.split(",") if size]
+    if not all(sizes):
+        raise typer.BadParameter("give positive whole numbers", param_hint="--batches")
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
     results = kernels.run(only=only) if part in (None, "kernels") else []
     if part == "sweep":
@@ -57,7 +64,7 @@ def main(
         scratch = Path(folder)
         if part in (None, "models"):
             for subject in catalogue.subjects(scratch, recorded, only):
-                results += models.run(subject, scratch)
+                results += models.run(subject, scratch, sizes)
         if results:
             timing.print_table(results)
         if json:

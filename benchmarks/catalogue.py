@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 import sparsejit
-from benchmarks import own_models, workloads
+from benchmarks import exported_models, own_models, workloads
 from benchmarks.kernel_peers import optional
 from benchmarks.recorded import recorded_subject
 from benchmarks.subjects import Subject, select
@@ -23,6 +23,9 @@ def subjects(
             makers[make.__name__] = functools.partial(make, tf, scratch / make.__name__)
         makers |= {name: functools.partial(workloads.build, tf, name) for name in workloads.ALL}
     makers["mini_lm"] = functools.partial(own_models.mini_lm, scratch)
+    makers["lightgbm"] = functools.partial(exported_models.lightgbm, scratch)
+    for name, legacy in (("pytorch_dlrm", False), ("pytorch_dlrm_legacy", True)):
+        makers[name] = functools.partial(exported_models.pytorch_dlrm, scratch, legacy)
     if usual is not None and not only:
         makers = {name: make for name, make in makers.items() if name in usual}
     for folder in (folder for parent in recorded for folder in find_recordings(parent)):

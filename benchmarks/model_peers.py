@@ -16,6 +16,8 @@ from sparsejit.conformance.oracles.subjects import TfGraph, TfSavedModel
 from sparsejit.converter import ir
 from sparsejit.converter.onnx.tensors import as_stored, as_text
 
+_ERRORS_ONLY = 3
+
 
 @dataclass(frozen=True)
 class Peer:
@@ -36,7 +38,11 @@ def oracle(subject: Subject, model: sparsejit.Model) -> Peer | None:
 
 def peers(subject: Subject, model: sparsejit.Model, scratch: Path) -> Iterator[Peer]:
     makers = [functools.partial(oracle, subject, model)]
-    if subject.path.suffix != ".onnx":
+    if subject.path.suffix == ".onnx":  # waking threads may cost more than a small request does
+        makers.append(
+            functools.partial(_onnxruntime, "onnxruntime, one thread", subject.path, model, 1)
+        )
+    else:
         makers.append(functools.partial(_tensorflow_function, subject, model))
         makers.append(functools.partial(_on_our_export, model, scratch))
     return filter(None, (make() for make in makers))
@@ -103,14 +109,21 @@ def _on_our_export(model: sparsejit.Model, scratch: Path) -> Peer | None:
     return peer and replace(peer, on_our_export=True)
 
 
-def _onnxruntime(name: str, path: Path, model: sparsejit.Model) -> Peer | None:
+def _onnxruntime(name: str, path: Path, model: sparsejit.Model, threads: int = 0) -> Peer | None:
     if (runtime := optional("onnxruntime")) is None:
         return None
-    session, fetches = runtime.InferenceSession(path), ir.part_names(model.outputs)
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = (
+        _ERRORS_ONLY  # converters declare shapes that it warns of each call
+    )
+    session, fetches = runtime.InferenceSession(path, options), ir.part_names(model.outputs)
 
     def bind(request: Request) -> Callable[[], Any]:
         return functools.partial(session.run, fetches, {k: as_text(x) for k, x in request.items()})
 
-    return Peer(
-        name, bind, lambda results: dict(zip(fetches, map(as_stored, results), strict=True))
-    )
+    def as_array(result: Any) -> np.ndarray:
+        is_zipped = isinstance(result, list)
+        return np.float32([[*row.values()] for row in result]) if is_zipped else as_stored(result)
+
+    return Peer(name, bind, lambda results: dict(zip(fetches, map(as_array, results), strict=True)))

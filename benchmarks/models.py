@@ -40,11 +40,11 @@ def settle(model: sparsejit.Model, requests: Sequence[Request]) -> None:
             return
 
 
-def run(subject: Subject, scratch: Path) -> Iterator[timing.Result]:
+def run(subject: Subject, scratch: Path, batches: Sequence[int] = ()) -> Iterator[timing.Result]:
     model = subject.load()
     peers = list(model_peers.peers(subject, model, scratch))
     goals = targets.SPEED.get(subject.name, {})
-    for batch in goals or subject.batches:
+    for batch in batches or goals or subject.batches:
         work, requests = f"{subject.name}, batch {batch}", subject.requests([batch] * _REQUESTS)
         print(work, file=sys.stderr)
         try:

@@ -17,7 +17,7 @@ _MADE_UP_SEEDS = 4  # making up a request is slow, so they are kept
 
 
 def recorded_subject(folder: Path) -> Subject:
-    """Its rows drawn again, or copies of its graph side by side, or else made-up requests."""
+    """Its rows or bags drawn again, or copies of its graph side by side, or made-up requests."""
     recording = read_recording(folder)
     signature, outputs = recording.request.signature, recording.outputs
     session = sparsejit.load(recording.model, signature, outputs)._session
@@ -28,6 +28,8 @@ def recorded_subject(folder: Path) -> Subject:
     )
     if len({len(x) for x in arrays if x.ndim}) == 1:
         return subject(functools.partial(_draw_rows, request), rules=recording.rules)
+    if bags := as_bags(request):
+        return subject(bags.draw, rules=recording.rules)
     if graph := as_graph(request, session.inputs):
         return subject(graph.union, rules=recording.rules, lengthen=graph.with_many_edges)
 
@@ -43,6 +45,45 @@ def recorded_subject(folder: Path) -> Subject:
 def _draw_rows(request: Request, rng: np.random.Generator, batch: int) -> Request:
     rows = rng.integers(max(len(x) for x in request.values() if x.ndim), size=batch)
     return {name: x[rows] if x.ndim else x for name, x in request.items()}
+
+
+@dataclasses.dataclass(frozen=True)
+class Bags:
+    """A request with lists of entries that other inputs cut into rows, as PyTorch's bags take."""
+
+    request: Request
+    offsets_of: Mapping[str, str]  # for each list of entries, the input with its rows' starts
+    rows: int
+
+    def draw(self, rng: np.random.Generator, batch: int) -> Request:
+        rows = rng.integers(self.rows, size=batch)
+        drawn = {
+            k: x[rows] if x.ndim and len(x) >= self.rows else x for k, x in self.request.items()
+        }
+        for entries, name in self.offsets_of.items():
+            offsets = self.request[name]
+            lists = np.split(self.request[entries], offsets[1 : self.rows])
+            drawn[entries] = np.concatenate([lists[row] for row in rows])
+            ends = np.cumsum([0, *(len(lists[row]) for row in rows)], dtype=offsets.dtype)
+            drawn[name] = ends[: batch + len(offsets) - self.rows]
+        return drawn
+
+
+def as_bags(request: Request) -> Bags | None:
+    """Offsets rise from 0, and may end with the total. They follow the entries that they cut."""
+    listed = {name: x for name, x in request.items() if x.ndim}
+    rows = min(map(len, listed.values()), default=0)
+    offsets_of: dict[str, str] = {}
+    waiting: list[str] = []
+    for name, x in listed.items():
+        rises = ir.is_integer(x.dtype) and x.shape in ((rows,), (rows + 1,)) and rows > 1
+        if rises and x[0] == 0 and (x[:-1] <= x[1:]).all():
+            cut = [entries for entries in waiting if len(request[entries]) >= x[-1]]
+            offsets_of |= dict.fromkeys(cut, name)
+            waiting = [entries for entries in waiting if entries not in cut]
+        elif len(x) != rows:
+            waiting.append(name)
+    return Bags(request, offsets_of, rows) if offsets_of and not waiting else None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,6 +8,9 @@ def _at_usual_batches(*speeds: float) -> dict[int, float]:
 # By batch size. Those after `lookup` are recordings, which go by the name of their folder.
 SPEED: dict[str, dict[int, float]] = {
     "safe_embedding_lookup_sparse": dict.fromkeys((1, 20, 32, 300, 512), 5),
+    "lightgbm": {1: 1, 1000: 1},
+    "pytorch_dlrm": {256: 2, 2048: 2},
+    "pytorch_dlrm_legacy": {256: 2, 2048: 2},
     "columns": _at_usual_batches(8, 5, 3),
     "retrieval": _at_usual_batches(1.5, 3, 3),
     "din": _at_usual_batches(1.2),

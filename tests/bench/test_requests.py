@@ -1,10 +1,11 @@
 """The requests that the benchmark makes, and how its models are chosen."""
 
 import numpy as np
+import pytest
 
 import sparsejit
 from benchmarks.odd_requests import HUGE_BATCH, VAST_ID, odd_requests
-from benchmarks.recorded import as_graph
+from benchmarks.recorded import as_bags, as_graph
 from benchmarks.subjects import LONG_ROW, Subject, select
 from sparsejit.converter import protos
 from sparsejit.converter.ir import FLOAT32, INT64, STRING, Spec
@@ -34,6 +35,16 @@ def test_a_batch_of_graphs_is_their_disjoint_union():
 
 def test_ids_that_are_not_nodes_make_no_graph():
     assert as_graph({"x": np.ones((3, 1), np.float32), "edges": np.full((2, 4), 9)}, GRAPH) is None
+
+
+@pytest.mark.parametrize("offsets", [[0, 1, 1], [0, 1, 1, 5]])
+def test_bags_are_drawn_whole(offsets):
+    request = {"x": np.arange(3.0), "ids": np.arange(10, 15), "offsets": np.array(offsets)}
+    drawn = as_bags(request).draw(np.random.default_rng(0), 20)
+    assert len(drawn["offsets"]) == 20 + len(offsets) - 3
+    bags = [bag.tolist() for bag in np.split(drawn["ids"], drawn["offsets"][1:20])]
+    assert bags == [[[10], [], [11, 12, 13, 14]][int(row)] for row in drawn["x"]]
+    assert as_bags(request | {"offsets": np.array([2, 0, 1])}) is None
 
 
 def test_odd_records(tmp_path):
