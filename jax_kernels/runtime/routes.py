@@ -13,6 +13,7 @@ class Route(enum.StrEnum):
     NARROW = "program, with int64 inputs in 32 bits"
     HOST = "host stage"
     NATIVE_PLAN = "host stage, as one native plan"
+    SINGLE_ROW = "one row of a forest, as a native plan"  # in place of a program
     EVALUATORS = "NumPy evaluators"  # in place of a program that is not compiled yet
 
 

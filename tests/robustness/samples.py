@@ -7,9 +7,10 @@ import numpy as np
 import onnx
 import tensorflow as tf
 
+import sparsejit
 from sparsejit.conformance.compare.answers import Answer
 from sparsejit.conformance.compare.recordings import save_recording
-from sparsejit.conformance.suites.generated import messages
+from sparsejit.conformance.suites.generated import forests, messages
 from sparsejit.converter.protos.examples import encode_example, encode_sequence_example
 from sparsejit.converter.sjit import write_sjit
 from tests.cli import models
@@ -31,6 +32,7 @@ def write_samples(folder):
         **_messages(folder),
         **_onnx(folder),
         **_sjit(folder),
+        **_trees(folder),
     }
     (folder / "requests.pickle").write_bytes(pickle.dumps(requests))
     models.echo(folder)
@@ -175,6 +177,17 @@ def _onnx(folder):
     model = parse(f"(float[n,1,4] x) => (float[?,?] y) {{ {body} }}", 21, function, **stored)
     onnx.save(model, folder / "model.onnx")
     return {"model.onnx": {"x": floats(3, 1, 4)}}
+
+
+def _trees(folder):
+    """Each kind of tree ensemble, as ONNX and as .sjit."""
+    requests = {}
+    for number, op in enumerate(forests.OPS):
+        ensemble = forests.Ensemble(op, np.random.default_rng(number), trees=3)
+        onnx.save(ensemble.model, path := folder / f"{op}.onnx")
+        sparsejit.load(path).save(path.with_suffix(".sjit"))
+        requests |= dict.fromkeys([path.name, f"{op}.sjit"], ensemble.request(1 + number))
+    return requests
 
 
 def _sjit(folder):

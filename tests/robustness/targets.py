@@ -18,6 +18,7 @@ from google.protobuf import descriptor_pb2, text_format
 import sparsejit
 from sparsejit.cli.running import run
 from sparsejit.conformance.compare.recordings import read_recording
+from sparsejit.conformance.suites.generated import forests
 from sparsejit.conformance.suites.generated.sklearn_ops import RECIPES
 from sparsejit.conformance.suites.text.suite import ARCHIVES, case_names, unpack
 from sparsejit.converter import protos
@@ -257,20 +258,40 @@ def sklearn_model(bench, rng):
     sparsejit.load(path)(sample.request(2))
 
 
+def _mutated_sjit(data, rng, blocks_share=0.15):
+    (offset,) = struct.unpack("<Q", data[-16:-8])
+    blocks, index, choice = data[ALIGNMENT:offset], data[offset:-16], rng.random()
+    if choice < 0.1:
+        return mutate_bytes(data, rng)
+    writer, in_blocks = ContainerWriter(stream := io.BytesIO()), choice < 0.1 + blocks_share
+    writer.add_block(mutate_bytes(blocks, rng) if in_blocks else blocks)
+    mutate = mutate_bytes if choice < 0.2 + blocks_share else mutate_json
+    writer.finish(index if in_blocks else mutate(index, rng))
+    return stream.getvalue()
+
+
 @target
 def sjit(bench, rng):
-    def change(data):
-        (offset,) = struct.unpack("<Q", data[-16:-8])
-        blocks, index, choice = data[ALIGNMENT:offset], data[offset:-16], rng.random()
-        if choice < 0.1:
-            return mutate_bytes(data, rng)
-        writer = ContainerWriter(stream := io.BytesIO())
-        writer.add_block(mutate_bytes(blocks, rng) if choice < 0.25 else blocks)
-        mutate = mutate_bytes if choice < 0.35 else mutate_json
-        writer.finish(index if choice < 0.25 else mutate(index, rng))
-        return stream.getvalue()
+    bench.serve_changed("model.sjit", None, lambda data: _mutated_sjit(data, rng))
 
-    bench.serve_changed("model.sjit", None, change)
+
+@target
+def trees(bench, rng):
+    def change(data):
+        model = onnx.ModelProto.FromString(data)
+        attribute = rng.choice(model.graph.node[0].attribute)
+        if attribute.ints and rng.random() < 0.7:  # a cycle, a stray child, a feature out of range
+            near, far = rng.choice(attribute.ints), rng.choice([-1, 400, 2**31, 2**32, -(2**63)])
+            attribute.ints[rng.randrange(len(attribute.ints))] = rng.choice([near, near, far])
+        else:
+            mutate_message(attribute, rng)
+        return model.SerializeToString()
+
+    op = rng.choice(forests.OPS)
+    if rng.random() < 0.6:
+        bench.serve_changed(f"{op}.onnx", None, change)
+    else:
+        bench.serve_changed(f"{op}.sjit", None, lambda data: _mutated_sjit(data, rng, 0.5))
 
 
 def _one_damaged(strings, rng):

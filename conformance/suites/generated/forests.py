@@ -41,7 +41,7 @@ class _Node:
 class Ensemble:
     """One of `OPS`, with every option drawn by chance."""
 
-    def __init__(self, op: str, rng: np.random.Generator) -> None:
+    def __init__(self, op: str, rng: np.random.Generator, trees: int = 0) -> None:
         self.op, self._rng = op, rng
         self._is_classifier, self._is_new = op == OPS[1], op == OPS[0]
         self._dtype = np.dtype(self._one_of(*"fffd", *"il" * self._is_classifier))
@@ -60,9 +60,10 @@ class Ensemble:
             self._voting = self._one_of("first", "first", "all")
             if self._transform == "PROBIT":
                 self._voting = "all"
-        self._count = self._one_of(1, 3, 7, 40)
+        self._count = trees or self._one_of(1, 3, 7, 40)
         deepest = self._one_of(2, 4, 8) if self._count < 40 else 3
-        self._trees = [self._tree(n, deepest, self._is_new) for n in range(self._count)]
+        # onnxruntime may misread what follows a first tree that is only a leaf.
+        self._trees = [self._tree(n, deepest, self._is_new or not n) for n in range(self._count)]
         self.model = self._model()
 
     def _one_of(self, *choices: Any) -> Any:

@@ -63,14 +63,15 @@ def tree_ensemble(
     leaves: [m, width]. The result is [..., groups * width].
     depth: how many runs `level_starts` finds, so at least the length of any path.
     """
-    misfit = not x.rank or (isinstance(x.dim(-1), int) and x.dim(-1) != features)  # or a symbol
+    misfit = x.shape == () or (isinstance(x.dim(-1), int) and x.dim(-1) != features)  # or a symbol
     if x.dtype != FLOAT32 or misfit or features < 1:
         raise ModelError(f"trees on {features} float32 features cannot take {x.type}")
     tables = [table.constant for table in (splits, roots, leaves)]
     if any(table is None or table.ndim != 2 for table in tables):
         raise ModelError("the tables of a tree ensemble must be constant matrices")
     _check_trees(splits.static(), roots.static(), leaves.static(), features, depth)
-    return TensorType(leaves.dtype, (*x.dims[:-1], roots.static_dim(0) * leaves.static_dim(1)))
+    width = roots.static_dim(0) * leaves.static_dim(1)
+    return TensorType(leaves.dtype, x.shape and (*x.shape[:-1], width))
 
 
 def _check_trees(splits: Array, roots: Array, leaves: Array, features: int, depth: int) -> None:
@@ -105,8 +106,8 @@ def _(
     depth: int,
     aggregate: Aggregate,
 ) -> Array:
-    if x.shape[-1] != features:
-        raise InputError(f"the trees take {features} features, not {x.shape[-1]}")
+    if x.shape[-1:] != (features,):
+        raise InputError(f"the trees take {features} features, not shape {list(x.shape)}")
     keys, width = order_keys(x).reshape(-1, features), len(roots) * leaves.shape[1]
     limits.check_allocation((len(keys), width), leaves.itemsize)
     result = np.empty((len(keys), width), leaves.dtype)

@@ -41,7 +41,8 @@ def levels(children: Array, name_of: Callable[[int], str] = str) -> list[Array]:
     """The splits in lists, each of which has its parents in the lists before. Refuses a cycle."""
     count = len(children)
     parents_left = np.bincount(children[children < count], minlength=count)
-    found, level = [], np.flatnonzero(parents_left == 0)
+    found: list[Array] = []
+    level = np.flatnonzero(parents_left == 0)
     while level.size:
         if len(found) == DEEPEST:
             raise ModelError(f"a tree is over {DEEPEST:,} splits deep, at {name_of(level[0])}")

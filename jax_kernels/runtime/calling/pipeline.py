@@ -12,6 +12,7 @@ from jax_kernels import native
 from jax_kernels.runtime import forks
 from jax_kernels.runtime.calling.partition import partition
 from jax_kernels.runtime.calling.pool import Pool
+from jax_kernels.runtime.calling.single_rows import SCORING_OPS
 from jax_kernels.runtime.compiling.compiler import Compiler
 from jax_kernels.runtime.custom_ops.step import CustomStep
 from jax_kernels.runtime.devices.float64 import kept_on_host
@@ -141,7 +142,8 @@ class _Stages:
         with native.using(owner.options.kernels):
             plans = native.module("text")
         inexact = kept_on_host(graph, owner.weights.device.platform)
-        for stage in partition(graph, [*demoted, *inexact], plans.OPS if plans else ()):
+        quick_ops = set(plans.OPS) - SCORING_OPS if plans else set()
+        for stage in partition(graph, [*demoted, *inexact], quick_ops):
             if stage.on_host:
                 runner: Any = HostRunner(stage.graph, bind, owner.options.kernels)
             else:

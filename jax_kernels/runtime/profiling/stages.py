@@ -61,14 +61,14 @@ def profile(session: Session, request: Mapping[str, Any], seconds: float, steady
     unpadded = {
         call: functools.partial(stage, *call.args)
         for stage, call in pairs
-        if isinstance(stage, Pool)
+        if isinstance(stage, Pool) and stage.needs_program(call.args[0])
     }
     whole = functools.partial(session.answer, request, {})
     times = _medians([whole, *calls, *unpadded.values()], seconds)
     stages = []
     for stage, call in zip(pipeline.stages, calls, strict=True):
         ops, own = len(list(stage.graph.walk())), times[call]
-        if isinstance(stage, Pool):
+        if isinstance(stage, Pool) and call in unpadded:
             traced = max(3, min(_MOST_TRACED_CALLS, int(seconds / 4 / own)))
             nodes = _node_times(stage, kernel_times(call, traced))
             stages.append(StageTime(ops, own, times[unpadded[call]], nodes))

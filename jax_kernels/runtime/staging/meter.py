@@ -71,6 +71,9 @@ class Meter:
             self._charge(
                 facts, _axes(operands[1]) + _axes(results[0])[1:], _PER_CELL_OF["scatter_nd"]
             )
+        if node.op == "tree_ensemble" and self._pads_bags:
+            steps = _cells(operands[2]) * max(node.attrs["depth"], 1)
+            self._charge(facts, [*_axes(results[0])[:-1], (steps, steps)], _PER_CELL_OF["gather"])
         if node.op in _STACKS:
             self._charge(facts, _stack_products(node, operands, results[0]), _PER_PRODUCT)
         elif results and (products := _products(node, operands, results[0])):

@@ -18,6 +18,7 @@ void AddArithmetic(Makers&), AddBinary(Makers&), AddCasts(Makers&), AddCharacter
     AddCsv(Makers&);
 void AddMessageFields(Makers&), AddTensorProtos(Makers&), AddWords(Makers&);
 void AddNormalization(Makers&), AddTokenizers(Makers&);
+void AddScores(Makers&);
 
 const Makers& AllMakers() {
   static const Makers all = [] {
@@ -25,6 +26,7 @@ const Makers& AllMakers() {
     for (auto add : {AddNormalization, AddTokenizers,
                      AddArithmetic, AddBinary, AddCasts, AddCharacters, AddColumns, AddControl,
                      AddCrosses, AddHashing, AddIndexing, AddNumerals, AddRecords, AddReductions,
+                     AddScores,
                      AddRegex, AddMessageFields, AddTensorProtos,
                      AddShapes, AddSparse, AddTokens, AddCsv, AddWords}) {
       add(makers);
