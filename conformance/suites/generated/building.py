@@ -3,7 +3,7 @@
 import functools
 import tempfile
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -82,7 +82,7 @@ def _large(recipe: Recipe, generator: Generator, seed: Sequence[int], parent: Pa
 def _elements(batch: Batch, model: Loaded, request: Request) -> int:
     """In the request and in its answer, or 0 if it has no answer."""
     try:
-        outputs = (
+        outputs: Mapping[str, Any] = (
             request.expected.outputs
             if request.expected
             else model.run(request.feeds, batch.outputs)

@@ -73,6 +73,7 @@ def normalize(
         raise Unsupported(f"locale {locale!r}")
     require_choice("case_change_action", case_change_action, ("NONE", "LOWER", "UPPER"))
     words = ir.with_rank(x, 1) if x.rank < 2 else ir.squeeze(ir.with_rank(x, 2), axes=(0,))
+    ir.check(ir.dim(words, 0) > 0, message="it needs at least one string")
     if stopwords:
         compared = words
         if not is_case_sensitive:

@@ -23,7 +23,7 @@ Recipe = Callable[[Rng], Sample]
 
 
 def pick(rng: Rng, choices: Sequence[_Item]) -> _Item:
-    return choices[rng.integers(len(choices))]
+    return choices[int(rng.integers(len(choices)))]
 
 
 def floats(rng: Rng, *shape: int) -> Array:
@@ -32,7 +32,9 @@ def floats(rng: Rng, *shape: int) -> Array:
 
 def node(op: str, inputs: str, outputs: str, **attrs: Any) -> onnx.NodeProto:
     domain, _, op_type = op.rpartition("::")
-    plain = {k: x.ravel().tolist() if isinstance(x, np.ndarray) else x for k, x in attrs.items()}
+    plain: dict[str, Any] = {
+        k: x.ravel().tolist() if isinstance(x, np.ndarray) else x for k, x in attrs.items()
+    }
     return helper.make_node(op_type, inputs.split(), outputs.split(), domain=domain, **plain)
 
 

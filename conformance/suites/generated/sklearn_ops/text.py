@@ -39,7 +39,11 @@ def _texts(rng: Rng, shape: Sequence[int], pieces: Sequence[str], glue: str = ""
 
 
 def _tokenizer(rng: Rng) -> Sample:
-    rule = pick(rng, [{"tokenexp": pick(rng, _PATTERNS)}, {"separators": pick(rng, _SEPARATORS)}])
+    rules: list[dict[str, Any]] = [
+        {"tokenexp": pick(rng, _PATTERNS)},
+        {"separators": pick(rng, _SEPARATORS)},
+    ]
+    rule = pick(rng, rules)
     by_character = rule in ({"tokenexp": "."}, {"separators": [""]})
     step = node(
         "com.microsoft::Tokenizer",
@@ -65,7 +69,7 @@ def _normalizer(rng: Rng) -> Sample:
         stopwords=pick(rng, [None, ["a", "É", "ab"]]),
     )
     model = model_of("string[n] x", [step])
-    return Sample(model, lambda rows: {"x": _texts(rng, [max(rows, 1)], _CHARACTERS)})
+    return Sample(model, lambda rows: {"x": _texts(rng, [rows], _CHARACTERS)})
 
 
 def _murmur(rng: Rng) -> Sample:
