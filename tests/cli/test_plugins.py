@@ -69,7 +69,7 @@ def test_a_file_may_import_its_neighbours(sparsejit):
 def test_every_command_that_loads_a_model_takes_it():
     commands = typer.main.get_command(app).commands
     lacking = [k for k, c in commands.items() if not any("--plugin" in p.opts for p in c.params)]
-    assert lacking == ["ops"]
+    assert commands and not lacking
 
 
 @pytest.mark.parametrize(
