@@ -30,12 +30,15 @@ def added(base: Array, columns: tuple[Array, ...], terms: Array) -> Array:
     # Only -0 leaves every base as it is, the sign of a zero included.
     inert = negative & (exponents == 0) & (fractions == 0)
     levels = jnp.where(inert, 0, jnp.maximum(exponents, 1))
-    peaks = jnp.full(base.shape, -1, np.int32).at[columns].max(levels, **STRICTLY)
-    own_peaks = peaks.at[columns].get(mode="clip", wrap_negative_indices=False)
+    # Both passes start from one array, so that one launch clears them. Unsigned sums wrap alike.
+    zeros = jnp.zeros(base.shape, np.uint64)
+    peaks = zeros.at[columns].max(levels.astype(np.uint64), **STRICTLY)
+    own_peaks = peaks.at[columns].get(mode="clip", wrap_negative_indices=False).astype(np.int32)
     totals = [
-        jnp.zeros(base.shape, np.int64).at[columns].add(limb, **STRICTLY)
+        zeros.at[columns].add(limb.astype(np.uint64), **STRICTLY).astype(np.int64)
         for limb in form.limbs(negative, exponents, fractions, own_peaks)
     ]
+    peaks = peaks.astype(np.int32)
     sums = base.astype(dtype) + form.floats(totals, peaks)
     return jnp.where(peaks < 1, base, sums.astype(base.dtype))
 

@@ -118,6 +118,10 @@ def _add_on_gpu(base: Array, terms: Array, *columns: Array) -> Array:
     if not (base.size and terms.size):
         return base
     count, places = len(terms), base.shape[: len(columns)]
+    if len(columns) > 1 and math.prod(places) < 1 << 31:  # XLA would write out their matrix
+        flat = jnp.ravel_multi_index([x.astype(np.int32) for x in columns], places, mode="clip")
+        rows = lax.collapse(base, 0, len(columns))
+        return _add_on_gpu(rows, terms, jnp.where(columns[0] < 0, -1, flat)).reshape(base.shape)
     if count == 1:
         return base.at[columns].add(terms, unique_indices=True, **STRICTLY)
     if base.size <= _LARGEST_DIRECT or math.prod(places) <= 2 * count:
