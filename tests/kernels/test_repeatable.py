@@ -1,5 +1,6 @@
 """The forms that a GPU gets, run on the CPU: no order of the entries changes a bit of a sum."""
 
+import functools
 import math
 import re
 
@@ -11,6 +12,7 @@ import pytest
 import jax_kernels as jk
 from jax_kernels import native, padded
 from jax_kernels.padded import reorder, repeatable
+from jax_kernels.runtime.staging.tensor import take_clipped
 from tests.kernels import subjects
 from tests.kernels.support import compiled, quickly
 
@@ -159,3 +161,21 @@ def test_a_gradient_by_a_large_table_needs_no_scratch_of_its_size():
     with native.using("portable"):
         memory = as_on_a_gpu(jax.grad(loss), table, ids).memory_analysis()
     assert memory.temp_size_in_bytes < memory.output_size_in_bytes / 8
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_gradient_of_a_models_gather_repeats(axis):
+    table, ids = np.arange(20, dtype=np.float32).reshape(4, 5), np.int32([[3, 1, 3], [9, -1, 1]])
+
+    def loss(table, ids, take=take_clipped):
+        found = take(table, ids, axis)
+        return jnp.sin(found.ravel() * jnp.arange(found.size)).sum()
+
+    expected = jax.grad(loss)(table, ids, functools.partial(jnp.take, mode="clip"))
+    assert not unordered_float_scatters(exported(jax.grad(loss), table, ids).mlir_module())
+    found = as_on_a_gpu(jax.grad(loss), table, ids)(table, ids)
+    np.testing.assert_allclose(found, expected, 1e-4, 1e-4)
+    if axis == 0:
+        by_rows = quickly(jk.row_sparse_grad(loss))(table, ids)
+        dense = jnp.zeros_like(table).at[by_rows.indices].add(by_rows.values)
+        np.testing.assert_allclose(dense, expected, 1e-4, 1e-4)
