@@ -12,7 +12,7 @@ import numpy as np
 import sparsejit
 from benchmarks.kernel_peers import optional
 from benchmarks.subjects import Request, Subject
-from sparsejit.conformance.oracles.subjects import TfGraph, TfSavedModel
+from sparsejit.conformance.oracles.subjects import TfGraph, TfSavedModel, Unavailable
 from sparsejit.converter import ir
 from sparsejit.converter.onnx.tensors import as_stored, as_text
 
@@ -64,9 +64,13 @@ def _tensorflow_session(subject: Subject, model: sparsejit.Model) -> Peer | None
 
     signature = model._session.front_end.signature_name
     frozen = subject.path.is_file()
-    loaded = tf_runner.load(
-        TfGraph(subject.path) if frozen else TfSavedModel(subject.path, signature)
-    )
+    try:
+        loaded = tf_runner.load(
+            TfGraph(subject.path) if frozen else TfSavedModel(subject.path, signature)
+        )
+    except Unavailable as reason:
+        print(f"  {reason}, so it is left out", file=sys.stderr)
+        return None
     names, fetches = _tensorflow_names(model), ir.part_names(model.outputs)
 
     @functools.cache
@@ -86,8 +90,8 @@ def _tensorflow_function(subject: Subject, model: sparsejit.Model) -> Peer | Non
     try:
         restored = tf.saved_model.load(str(subject.path))
         function = restored.signatures[model._session.front_end.signature_name]
-    except (OSError, KeyError, ValueError):
-        return None  # only a session can run it
+    except (OSError, KeyError, ValueError, RuntimeError):
+        return None  # only a session can run it, or TensorFlow lacks one of its ops
     names = _tensorflow_names(model)
     if set(names.values()) != set(function.structured_input_signature[1]):
         return None

@@ -2,7 +2,7 @@
 
 import re
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import re2
@@ -59,11 +59,11 @@ def is_one_group(pattern: bytes) -> bool:
     return True
 
 
-def alternative_sets(pattern: bytes) -> list[CharacterSet] | None:
-    """If each of the pattern's alternatives is a `character_set`: those sets, in order."""
+def alternative_sets(pattern: bytes) -> list[tuple[bytes, bool]] | None:
+    """If each alternative is one character of a set, or a run: it, and whether it is a run."""
     sets, at = [], 0
     while spelled := _CHARACTER_SET.match(pattern, at):
-        sets.append(cast(CharacterSet, character_set(spelled[0])))
+        sets.append((spelled[0], bool(spelled["run"])))
         if spelled.end() == len(pattern):
             return sets
         if not pattern.startswith(b"|", spelled.end()):

@@ -171,7 +171,8 @@ def _bert_pairs() -> Case:
 
 def _trimming(op: Callable[..., Any], values: Any, splits: Any) -> Case:
     def draw(rng: random.Random) -> Feeds:
-        feeds, rows = {"budget": np.array(rng.randint(-1, 12), np.int32)}, rng.randint(0, 5)
+        feeds: Feeds = {"budget": np.array(rng.randint(-1, 12), np.int32)}
+        rows = rng.randint(0, 5)
         for i in range(3):
             lengths = [rng.choice([0, 1, 2, 3, 7]) for _ in range(rows)]
             numbers = np.arange(sum(lengths), dtype=np.int64)

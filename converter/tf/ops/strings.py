@@ -234,3 +234,22 @@ def unicode_encode(
 ) -> Value:
     _require_utf8(output_encoding)
     return text.encode_utf8(points, splits, errors=errors, replacement=replacement_char)
+
+
+@lowers("UnicodeTranscode")
+def unicode_transcode(
+    x: Value,
+    *,
+    input_encoding: str,
+    output_encoding: str,
+    errors: str = "replace",
+    replacement_char: int = 0xFFFD,
+    replace_control_characters: bool = False,
+) -> Value:
+    _require_utf8(input_encoding)
+    _require_utf8(output_encoding)
+    splits, points, _ = text.decode_utf8(
+        x, errors=errors, replacement=replacement_char, replace_controls=replace_control_characters
+    )
+    encoded = text.encode_utf8(points, splits, errors="replace", replacement=0xFFFD)
+    return ir.reshape(encoded, ir.shape(x))

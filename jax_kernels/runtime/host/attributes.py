@@ -62,14 +62,14 @@ def _regex_replace(pattern: bytes, rewrite: bytes, replace_all: bool) -> dict[st
 
 
 def _split_at_matches(pattern: bytes, keep: bytes, stops_at_nul: bool) -> dict[str, Any]:
-    whole, kept = regex.is_one_group(pattern), regex.compiled(keep)
+    regex.compiled(keep)  # Refuses a bad one.
+    whole = regex.is_one_group(pattern)
     return {
         **_regex_match(pattern),
         "keep": keep,
         "stops_at_nul": stops_at_nul,
         "group": None if not regex.compiled(pattern).groups else 0 if whole else 1,
         "sets": regex.alternative_sets(pattern[1:-1]) if whole else None,
-        "kept_bytes": bytes(x for x in range(128) if kept.fullmatch(bytes([x]))),
     }
 
 

@@ -99,9 +99,15 @@ def _unicode(d: Draw) -> Call:
         splits, count = d.splits(d.size(), d.index_type())
         points = d.spoiled(d.among([count], [65, 233, 0x65E5, 0x1F600], int).array, -1, 0xD800)
         return call(fed(points, dtype="int32"), splits, errors=errors, output_encoding="UTF-8")
-    x = _words(d, 1, 1)
+    transcodes = d.op == "UnicodeTranscode"
+    x = _words(d) if transcodes else _words(d, 1, 1)
     x = x.holding(d.spoiled(x.array, b"a\xffb", b"\xe6\x97"))
-    return call(x, input_encoding="UTF-8", errors=errors, replace_control_characters=d.flag())
+    attrs = (
+        {"output_encoding": "UTF-8", "replacement_char": d.pick(32, 0xFFFD)} if transcodes else {}
+    )
+    return call(
+        x, input_encoding="UTF-8", errors=errors, replace_control_characters=d.flag(), **attrs
+    )
 
 
 def _script(d: Draw) -> Call:
@@ -130,6 +136,6 @@ CASES: Table = {
     "DecodeRaw DecodePaddedRaw": _decode_raw,
     "EncodeBase64": lambda d: call(_words(d), pad=d.flag()),
     "DecodeBase64": _decode_base64,
-    "UnicodeDecode UnicodeDecodeWithOffsets UnicodeEncode": _unicode,
+    "UnicodeDecode UnicodeDecodeWithOffsets UnicodeEncode UnicodeTranscode": _unicode,
     "UnicodeScript": _script,
 }

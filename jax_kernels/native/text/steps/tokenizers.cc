@@ -1,5 +1,6 @@
 // Cutting strings into tokens with their byte offsets, as jax_kernels/host/tokenizers.py does.
 #include <array>
+#include <list>
 #include <optional>
 
 #include "steps/re2.h"
@@ -41,20 +42,52 @@ class Tokens {
   Growing<int64_t> starts_, ends_;
 };
 
+// Which of some patterns match each single character. RE2 is asked once for each that turns up.
+class Memberships {
+ public:
+  static constexpr size_t kMostPatterns = 31;
+
+  void Add(const std::string& library, Bytes pattern) { patterns_.emplace_back(library, pattern); }
+
+  // A bit for each pattern. The character is well formed.
+  uint32_t Of(int32_t point, Bytes character) const {
+    if (point >= kRemembered) return Ask(character);
+    uint32_t bits = known_[point].load(std::memory_order_relaxed);
+    if (!bits) known_[point].store(bits = Ask(character) | kKnown, std::memory_order_relaxed);
+    return bits & ~kKnown;
+  }
+
+ private:
+  static constexpr int32_t kRemembered = 0x20000;
+  static constexpr uint32_t kKnown = 1u << kMostPatterns;
+
+  uint32_t Ask(Bytes character) const {
+    uint32_t bits = 0;
+    for (uint32_t bit = 1; const Re2& pattern : patterns_) bits |= bit * pattern.MatchesWhole(character), bit <<= 1;
+    return bits;
+  }
+
+  std::list<Re2> patterns_;
+  mutable std::vector<std::atomic<uint32_t>> known_ = std::vector<std::atomic<uint32_t>>(kRemembered);
+};
+
 class MatchSplitter {
  public:
   explicit MatchSplitter(Node& node)
       : group_(node.Take("group")), stops_at_nul_(node.Take("stops_at_nul").number) {
     const std::string library = node.Take("library").text, keep = node.Take("keep").text;
     pattern_ = std::make_shared<Re2>(library, node.Take("pattern").text);
-    if (!keep.empty()) keep_ = std::make_shared<Re2>(library, keep);
     Require(pattern_->available() && InRange(group_.number, 2));
-    for (uint8_t byte : node.Take("kept_bytes").text) kept_[byte] = true;
+    if (!keep.empty()) {
+      keep_ = std::make_shared<Re2>(library, keep);
+      (kept_ = std::make_shared<Memberships>())->Add(library, keep);
+    }
     const Attribute sets = node.Take("sets");
-    has_sets_ = !sets.none && sets.items.size() <= 32;
-    for (size_t i = 0; has_sets_ && i < sets.items.size(); ++i) {
-      for (uint8_t byte : sets.items[i].items.at(0).text) sets_[byte] |= uint32_t{1} << i;
-      if (sets.items[i].items.at(1).number) runs_ |= uint32_t{1} << i;
+    if (sets.none || sets.items.size() > Memberships::kMostPatterns) return;
+    sets_ = std::make_shared<Memberships>();
+    for (uint32_t bit = 1; const Attribute& set : sets.items) {
+      sets_->Add(library, set.items.at(0).text);
+      runs_ |= bit * set.items.at(1).number, bit <<= 1;
     }
   }
 
@@ -64,7 +97,7 @@ class MatchSplitter {
       if (text.empty()) text = "";  // A match must have an address.
       if (stops_at_nul_) text = text.substr(0, text.find('\0'));
       size_t at = 0;
-      while (const std::optional<Match> match = Search(text.substr(at))) {
+      while (const std::optional<Match> match = sets_ ? Scan(text.substr(at)) : Search(text.substr(at))) {
         const size_t start = match->delimiter.data() - text.data();
         if (start > at) tokens.AddPart(text, at, start);
         if (Keeps(match->delimiter)) tokens.AddPart(text, start, start + match->delimiter.size());
@@ -81,37 +114,46 @@ class MatchSplitter {
   };
 
   std::optional<Match> Search(Bytes text) const {
-    if (group_.none) return {};
-    if (has_sets_) {  // They decide it unless a byte past ASCII comes first.
-      const char *at = text.data(), *last = at + text.size();
-      auto is_ascii = [](uint8_t byte) { return byte < 0x80; };
-      while (at < last && is_ascii(*at) && !sets_[uint8_t(*at)]) ++at;
-      if (at == last) return {};
-      const uint32_t sets = sets_[uint8_t(*at)], run = sets & -sets & runs_;
-      const char* end = at + 1;
-      while (end < last && sets_[uint8_t(*end)] & run) ++end;
-      if (sets && (!run || end == last || is_ascii(*end))) return Match{{at, end}, end};
-    }
     Bytes groups[2];
-    if (!pattern_->Search(text, 0, std::span(groups, group_.number + 1))) return {};
+    if (group_.none || !pattern_->Search(text, 0, std::span(groups, group_.number + 1))) return {};
     const Match match{groups[group_.number], groups[0].data() + groups[0].size()};
     Require(match.delimiter.data() && match.end > text.data());
     return match;
   }
 
+  // The same, a character at a time. RE2 has its own way with one that is ill-formed.
+  std::optional<Match> Scan(Bytes text) const {
+    const char* start = nullptr;
+    uint32_t run = 0;
+    for (Bytes rest = text; !rest.empty();) {
+      const char* here = rest.data();
+      const int32_t point = TakeCharacter(rest);
+      if (point < 0) return Search(text);
+      const uint32_t sets = sets_->Of(point, {here, rest.data()});
+      if (run) {
+        if (!(sets & run)) return Match{{start, here}, here};
+      } else if (sets) {
+        start = here, run = sets & -sets & runs_;  // The first alternative wins.
+        if (!run) return Match{{start, rest.data()}, rest.data()};
+      }
+    }
+    const char* end = text.data() + text.size();
+    return run ? std::optional(Match{{start, end}, end}) : std::nullopt;
+  }
+
   bool Keeps(Bytes delimiter) const {
     if (!keep_) return false;
-    return delimiter.size() == 1 && IsAscii(delimiter) ? kept_[uint8_t(delimiter[0])]
-                                                       : keep_->MatchesWhole(delimiter);
+    Bytes rest = delimiter;
+    const int32_t point = rest.empty() ? -1 : TakeCharacter(rest);
+    return point >= 0 && rest.empty() ? kept_->Of(point, delimiter) : keep_->MatchesWhole(delimiter);
   }
 
   Attribute group_;  // The one that is the delimiter. Group 0 is far quicker to find.
   bool stops_at_nul_;
   std::shared_ptr<const Re2> pattern_, keep_;
-  std::array<bool, 256> kept_{};
-  // If each alternative is one character of a set, or a run of them: a bit for each alternative.
-  bool has_sets_;
-  std::array<uint32_t, 256> sets_{};
+  std::shared_ptr<Memberships> kept_;
+  // If each alternative is one character of a set, or a run of them: the sets, and which are runs.
+  std::shared_ptr<Memberships> sets_;
   uint32_t runs_ = 0;
 };
 
