@@ -1,9 +1,12 @@
 """The `text` suite: tensorflow-text's ops, against the answers that `recorder` has kept."""
 
 import functools
+import itertools
 import json
+import random
 import tempfile
 import zipfile
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -24,13 +27,20 @@ ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"))
 
 
 def cases(context: Context) -> list[Case]:
-    listed = [
-        Case(title, functools.partial(replay, archive, name, context, title))
+    """The models share `context.cases` requests. The seed says which get one more."""
+    titles = {
+        title: (archive, name)
         for archive in ARCHIVES
         for name in case_names(archive)
         if context.match in (title := f"{name}@{archive.stem.rpartition('-')[2]}")
+    }
+    order = random.Random(context.seed).sample(list(titles), len(titles))
+    counts = Counter(itertools.islice(itertools.cycle(order), context.cases or 0))
+    return [
+        Case(title, functools.partial(_replay, *where, context, title, counts.get(title)))
+        for title, where in titles.items()
+        if context.cases is None or title in counts
     ]
-    return listed[: context.cases]
 
 
 def case_names(archive: Path) -> list[str]:
@@ -60,14 +70,16 @@ def _answer(recorded: Mapping[str, Any]) -> Answer:
     return Answer("answered", _arrays(recorded["outputs"]))
 
 
-def replay(archive: Path, name: str, context: Context, title: str) -> Iterator[Result]:
+def _replay(
+    archive: Path, name: str, context: Context, title: str, count: int | None
+) -> Iterator[Result]:
     with tempfile.TemporaryDirectory(prefix="sparsejit-") as scratch:
         model, requests = unpack(archive, name, Path(scratch))
         kernels = dict.fromkeys([native.chosen(), "portable"])
         variants = [poisoned(context.device, each) for each in kernels]
         candidate = Candidate(read_model(model, None), variants)
         command = context.command("--only", "text", "--match", title)
-        for number, (inputs, want) in enumerate(requests):
+        for number, (inputs, want) in enumerate(requests[:count]):
             trial = Trial(candidate, candidate.read(inputs), Rules())
             trial.run_evaluators()
             result = trial.against("recording", want, trial.rules, locate=False)

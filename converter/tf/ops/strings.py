@@ -248,8 +248,11 @@ def unicode_transcode(
 ) -> Value:
     _require_utf8(input_encoding)
     _require_utf8(output_encoding)
+    replaces = replace_control_characters and errors != "strict"
     splits, points, _ = text.decode_utf8(
-        x, errors=errors, replacement=replacement_char, replace_controls=replace_control_characters
+        x, errors=errors, replacement=replacement_char, replace_controls=replaces
     )
+    if replace_control_characters and not replaces:  # UnicodeDecode lets these pass.
+        ir.check(points >= 0x20, points, message="a string has the control character {0}")
     encoded = text.encode_utf8(points, splits, errors="replace", replacement=0xFFFD)
     return ir.reshape(encoded, ir.shape(x))
