@@ -109,10 +109,8 @@ def _numbered(arguments: Sequence[Argument]) -> list[Argument]:
         groups.setdefault(argument.path[:2], []).append(argument)
     found = [x for x in arguments if _MADE_UP.fullmatch(x.flat_names[0])]
     for group in groups.values():
-        names = [name for argument in group for name in argument.flat_names]
-        if len(names) > len(group) and names[1:] == [
-            f"{names[0]}_{i}" for i in range(1, len(names))
-        ]:
+        first, *rest = (name for argument in group for name in argument.flat_names)
+        if len(rest) >= len(group) and rest == [f"{first}_{i + 1}" for i in range(len(rest))]:
             found += group
     return found
 
