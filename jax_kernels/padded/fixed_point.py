@@ -2,7 +2,7 @@
 
 A GPU scatters with atomic operations, in an order that differs from run to run. One pass finds the
 largest exponent that each cell receives. A second adds each term as a 64-bit multiple of a unit far
-below that. A sum is rounded once, so it is at least as accurate as one made in floats.
+below that. So its error bound is smaller than that of a sum made in floats.
 """
 
 from typing import Any
