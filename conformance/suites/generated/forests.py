@@ -86,6 +86,9 @@ class Ensemble:
         # onnxruntime copies the first subtree for each member.
         depths = min(depth - 1, 1) if mode == "MEMBER" else depth - 1, depth - 1
         children = tuple(self._tree(number, each) for each in depths)
+        if children[1].feature == feature and {mode, children[1].mode} <= {"EQ", "MEMBER"}:
+            children[1].mode = "NEQ"  # onnxruntime would join them, even if their leaves differ
+            children[1].values = children[1].values[:1]
         return _Node(children, feature, mode, tuple(values.tolist()), self._one_of(0, 1))
 
     def _weight(self) -> float:
