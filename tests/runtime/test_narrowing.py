@@ -11,6 +11,7 @@ from jax import lax
 
 from jax_kernels.runtime import Options, Pipeline
 from jax_kernels.runtime.compiling.building import lowered_for
+from jax_kernels.runtime.narrowing import inputs
 from jax_kernels.runtime.narrowing.inputs import LARGEST_NARROW
 from jax_kernels.runtime.narrowing.intervals import bounded, exact_results
 from jax_kernels.runtime.narrowing.rewriting import narrowed, within
@@ -70,6 +71,7 @@ FUNCTIONS = {
     "gather_fill": gather("fill"),
     "gather_fill_small": gather("fill", fill_value=-77),
     "scatter": lambda a, b: a.at[np.arange(3)].set(b[-3:]),
+    "scatter_apply": lambda a, b: a.at[np.arange(CELLS)].apply(lambda x: x * x + 1),
     "scatter_add": scatter(lax.scatter_add),
     "scatter_max": scatter(lax.scatter_max),
     "scatter_min": scatter(lax.scatter_min),
@@ -184,3 +186,23 @@ def test_an_id_that_would_wrap_into_range_is_an_error():
     run([np.array([1]), np.array([1])])
     with pytest.raises(InputError, match=str((1 << 32) + 6)):
         run([np.array([(1 << 32) + 5]), np.array([1])])
+
+
+def test_values_are_not_read_for_a_program_that_is_too_small(monkeypatch):
+    _, run = lookup()
+    run([np.arange(3), np.arange(3)])
+    (seat,) = run.stages[0].seats.in_order
+    assert not seat.runner.fits([np.arange(3), np.arange(3) << 32])
+    monkeypatch.delattr(inputs, "_is_small")
+    assert not seat.runner.fits([np.arange(99), np.arange(99)])
+
+
+@pytest.mark.parametrize("mode", ["wait", "background"])
+def test_a_warmed_program_turns_away_a_large_value(mode):
+    graph = build(lambda x: x * 3, i64(None))
+    run = Pipeline(graph, Options(compile=mode, narrow=True, smallest_bucket=8))
+    run.warm_up([[np.arange(8)]], 8)
+    for large in (1 << 40, 5, -(1 << 31)):
+        assert run([np.array([large, 1])])[0].tolist() == [3 * large, 3]
+        run.compiler.wait()
+    assert {program.narrow_inputs for program in run.stages[0].programs} == {(0,), ()}

@@ -50,6 +50,10 @@ class Layout:
             places.append(Place(buffer, start, start + size, tuple(shape)))
         return cls(tuple(buffers), tuple(places))
 
+    def retyped(self, dtypes: Sequence[np.dtype]) -> "Layout":
+        """For tensors of the same shapes."""
+        return self.of([(x, place.shape) for x, place in zip(dtypes, self.places, strict=True)])
+
     @property
     def bytes(self) -> int:
         return sum(dtype.itemsize * size for dtype, size in self.buffers)

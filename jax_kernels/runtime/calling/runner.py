@@ -12,12 +12,12 @@ from jax_kernels.runtime.calling.lanes import Lane, LendingLane, ResidentLane, i
 from jax_kernels.runtime.calling.program import Program
 from jax_kernels.runtime.calling.retry import Outcome
 from jax_kernels.runtime.devices.placement import Weights
-from jax_kernels.runtime.narrowing.inputs import narrowed_inputs
+from jax_kernels.runtime.narrowing.inputs import are_small, narrowed_inputs
 from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.routes import Route, note
 from jax_kernels.runtime.staging.settings import apart
 from jax_kernels.runtime.staging.tensor import poison_of
-from sparsejit.converter.ir import INT32, Array, Graph
+from sparsejit.converter.ir import INT32, INT64, Array, Graph
 from sparsejit.converter.passes.rewriting import holds
 
 _LARGEST_RESIDENT = 1 << 18  # bytes of inputs, which a program then keeps for each of its callers
@@ -35,24 +35,14 @@ class Runner:
         with native.using(options.kernels):
             routines: Any = native.module("text") or packing
         self._route = Route.PORTABLE_PACKER if routines is packing else Route.NATIVE_PACKER
-        kind, layout = program.plan.kind, program.inputs
-        shapes, places = dict(kind.shapes), iter(range(1, len(layout.places)))
-        inputs = [
-            (
-                INT32 if i in program.narrow_inputs else x.dtype,
-                rank,
-                0 if i in shapes else next(places),
-            )
-            for i, (x, rank) in enumerate(zip(graph.inputs, kind.ranks, strict=True))
-        ]
-        paddings = [
-            np.array(poison_of(dtype) if options.poison else 0, dtype).tobytes()
-            for dtype, _ in layout.buffers
-        ]
-        self._pack = routines.Packer(
-            layout.buffers, layout.places, inputs, program.least, program.most, paddings
-        )
-        self.fits = self._fits_narrowed if program.narrow_inputs else self._pack.fits
+        dtypes = [x.dtype for x in graph.inputs]
+        packed = [INT32 if i in program.narrow_inputs else x for i, x in enumerate(dtypes)]
+        self._pack = _packer(routines, program, packed, options.poison)
+        self.fits = self._pack.fits
+        if program.narrow_inputs:
+            # Sizes first: a request is shown to many programs, and its values cost more to read.
+            has_room, narrow = _packer(routines, program, dtypes).fits, program.narrow_inputs
+            self.fits = lambda inputs: has_room(inputs) and are_small(inputs, narrow)
         flags, layout = [report.start for report in program.reports], program.outputs
         self._unpack = routines.Unpacker(layout.buffers, layout.places, flags, program.lengths)
 
@@ -61,7 +51,7 @@ class Runner:
         note(self._route)
         if self.program.narrow_inputs:
             note(Route.NARROW)
-            inputs = narrowed_inputs(inputs, self.program.narrow_inputs) or inputs
+            inputs = narrowed_inputs(inputs, self.program.narrow_inputs)
         try:
             lane = self._idle.pop()
         except IndexError:
@@ -78,10 +68,6 @@ class Runner:
         # The status comes first in the first buffer.
         return Outcome(self._unpack(results), self.program.reports, results[0])
 
-    def _fits_narrowed(self, inputs: Sequence[Array]) -> bool:
-        narrowed = narrowed_inputs(inputs, self.program.narrow_inputs)
-        return narrowed is not None and self._pack.fits(narrowed)
-
     def _new_lane(self) -> Lane:
         parts = self.program, self._weights, self.arguments
         if self._resident:
@@ -90,3 +76,24 @@ class Runner:
             except (AttributeError, BufferError):
                 self._resident = False
         return LendingLane(*parts) if self.program.workspace else Lane(*parts)
+
+
+def _packer(
+    routines: Any, program: Program, dtypes: Sequence[np.dtype], poison: bool = False
+) -> Any:
+    """For inputs of these dtypes."""
+    kind = program.plan.kind
+    shapes = dict(kind.shapes)
+    shipped = [i for i in range(len(dtypes)) if i not in shapes]
+    places = {i: place for place, i in enumerate(shipped, 1)}
+    layout = program.inputs.retyped([INT64, *(dtypes[i] for i in shipped)])
+    inputs = [
+        (dtype, rank, places.get(i, 0))
+        for i, (dtype, rank) in enumerate(zip(dtypes, kind.ranks, strict=True))
+    ]
+    paddings = [
+        np.array(poison_of(dtype) if poison else 0, dtype).tobytes() for dtype, _ in layout.buffers
+    ]
+    return routines.Packer(
+        layout.buffers, layout.places, inputs, program.least, program.most, paddings
+    )

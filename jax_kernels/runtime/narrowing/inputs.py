@@ -26,12 +26,16 @@ def wide_sites(arrays: Sequence[Array], shapes: Collection[int]) -> set[Site]:
     }
 
 
-def narrowed_inputs(arrays: Sequence[Array], positions: Sequence[int]) -> list[Array] | None:
-    """With int32 at these positions, or None if one of them holds something else or too much."""
+def are_small(arrays: Sequence[Array], positions: Sequence[int]) -> bool:
+    return all(_is_small(arrays[i]) for i in positions)
+
+
+def narrowed_inputs(arrays: Sequence[Array], positions: Sequence[int]) -> list[Array]:
+    """With int32 at these positions."""
+    if not are_small(arrays, positions):
+        raise ValueError("the request does not fit in 32 bits")
     narrowed = list(arrays)
     for i in positions:
-        if arrays[i].dtype != ir.INT64 or not _is_small(arrays[i]):
-            return None
         narrowed[i] = np.asarray(arrays[i], np.int32)
     return narrowed
 

@@ -116,9 +116,15 @@ def _gather(equation: JaxprEqn, x: Interval, indices: Interval) -> Interval | No
     )
 
 
-@_rule("scatter", "scatter-min", "scatter-max")
-def _scatter(equation: JaxprEqn, x: Interval, indices: Interval, updates: Interval) -> Interval:
+@_rule("scatter-min", "scatter-max")
+def _choose(equation: JaxprEqn, x: Interval, indices: Interval, updates: Interval) -> Interval:
     return hull(x, updates)
+
+
+@_rule("scatter")
+def _scatter(equation: JaxprEqn, *operands: Interval) -> Interval | None:
+    # `x.at[i].apply(f)` is a scatter too, and `f` may give anything.
+    return _choose(equation, *operands) if equation.params["update_jaxpr"] is None else None
 
 
 @_rule("scatter-add")
