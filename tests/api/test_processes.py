@@ -16,7 +16,9 @@ import pytest
 from onnx import helper
 
 import sparsejit
+from jax_kernels.runtime import Options, Pipeline
 from jax_kernels.runtime.compiling import shipping
+from jax_kernels.runtime.compiling.stored import restore, store
 from sparsejit.converter import ir
 from sparsejit.converter.ir.interpreter import Interpreter
 from sparsejit.converter.sjit import write_sjit
@@ -53,6 +55,16 @@ def python(script, *arguments, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
     assert done.returncode == 0, done.stderr
     return done
+
+
+@pytest.mark.parametrize("narrow", [False, True])
+def test_a_program_that_has_sorted_can_be_stored(narrow):
+    graph, ids = build(ir.unique, i64(None)), np.array([3, 1, 3])
+    first, second = (Pipeline(graph, Options(kernels="portable", narrow=narrow)) for _ in range(2))
+    first([ids])
+    restore(second, store(first), "here")
+    assert (second([ids])[0].tolist(), second.compilations) == ([0, 1], 0)
+    assert second([ids << 32])[1].tolist() == [0, 1, 0]
 
 
 @pytest.mark.parametrize("origin", ["compiled", "loaded", "cached"])

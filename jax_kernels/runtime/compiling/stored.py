@@ -1,5 +1,6 @@
 """A pipeline's programs, to and from the block that a .sjit file or a pickle keeps them in."""
 
+import contextlib
 import dataclasses
 import pickle
 import uuid
@@ -34,12 +35,14 @@ def store(pipeline: Pipeline) -> CompiledPrograms:
 
 
 def _shipped(pipeline: Pipeline, graph: Graph, program: Program) -> Program:
-    if program.code is None and jax.config.values["jax_compilation_cache_dir"]:
-        # It may have been loaded from JAX's cache. Under a new name it is sure to be compiled.
-        order = graph, [program.plan], pipeline.weights, pipeline.options
-        fresh = apart(lambda: build(*order, name=f"sparsejit_{uuid.uuid4().hex}"))
-        program = dataclasses.replace(fresh, needing_exact=program.needing_exact)
-    return shipping.shipped(program)
+    # XLA cannot serialise what it has loaded from JAX's cache, nor a CPU's sort that has been run.
+    if program.code is not None or not jax.config.values["jax_compilation_cache_dir"]:
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            return shipping.shipped(program)
+    # Under a new name it is sure to be compiled.
+    order = graph, [program.plan], pipeline.weights, pipeline.options
+    fresh = apart(lambda: build(*order, name=f"sparsejit_{uuid.uuid4().hex}"))
+    return shipping.shipped(dataclasses.replace(fresh, needing_exact=program.needing_exact))
 
 
 def restore(pipeline: Pipeline | None, stored: CompiledPrograms | None, where: str | None) -> None:
