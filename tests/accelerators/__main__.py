@@ -18,6 +18,7 @@ from tests.accelerators.supervision import Worker, outcomes
 from tests.accelerators.targets import H100, TARGETS, TPU, TPU_LOWERED, Target, Unavailable
 
 _OPS_TOGETHER = 32  # in one program
+_MARKS = {"passed": ".", "refused": "r", "failed": "F"}
 
 
 def _arguments(words: Sequence[str] | None) -> argparse.Namespace:
@@ -57,14 +58,16 @@ def _compile_all(
         finally:
             idle.put(worker)
 
+    print(f"{target.name}: {len(cases)} cases", file=sys.stderr)
     done: list[tuple[Case, Outcome]] = []
     threads = ThreadPoolExecutor(options.jobs)
     try:
         for own in threads.map(lambda group: list(outcomes(attempt, group)), _groups(cases)):
             done += own
-            if sys.stderr.isatty():
-                print(f"{target.name}: {len(done)} of {len(cases)}", end="\r", file=sys.stderr)
+            marks = "".join(_MARKS[outcome.status] for _, outcome in own)
+            print(marks, end="", file=sys.stderr, flush=True)
     finally:
+        print(file=sys.stderr)
         threads.shutdown(cancel_futures=True)
         for worker in workers:
             worker.close()

@@ -6,6 +6,7 @@ rule, and is given each other dtype and each other choice of an attribute that i
 
 import dataclasses
 import functools
+import itertools
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -73,9 +74,11 @@ class Call:
         results = _WITH_SUBGRAPHS.get(self.op, ir.OPS[self.op])(*operands, **self.attrs)
         return [results] if isinstance(results, Value) else results
 
-    def with_data(self, change: Any) -> "Call":
+    def with_data(self, change: Any, constants_only: bool = False) -> "Call":
         operands = (
-            x if x.is_size else dataclasses.replace(x, data=np.asarray(change(x.data)))
+            x
+            if x.is_size or (constants_only and not x.is_constant)
+            else dataclasses.replace(x, data=np.asarray(change(x.data)))
             for x in self.operands
         )
         return dataclasses.replace(self, operands=tuple(operands))
@@ -129,8 +132,9 @@ def _samples() -> dict[str, Call]:
 
 
 def _retyped(call: Call, old: np.dtype) -> Iterator[Call]:
-    for new in _DTYPES:
-        yield call.with_data(lambda x, new=new: x.astype(new) if x.dtype == old else x)
+    """All operands of that dtype together, or only the tables among them."""
+    for constants_only, new in itertools.product((True, False), _DTYPES):
+        yield call.with_data(lambda x, t=new: x.astype(t) if x.dtype == old else x, constants_only)
 
 
 def _variants(sample: Call) -> Iterator[Call]:
