@@ -6,7 +6,10 @@ from sparsejit.converter.errors import UnsupportedOpError
 from sparsejit.converter.ir import Graph, Node
 from sparsejit.converter.ir.heaviness import is_heavy
 
-_REASON = "a TPU has no exact float64: load with device='cpu' or 'gpu', or export it in float32"
+_REASON = (
+    "a TPU has no exact float64: load with device='cpu' or 'gpu', or export the model's float64 "
+    "tensors, if it has any, as float32"
+)
 
 
 class RefusedOnDevice(UnsupportedOpError):
