@@ -61,7 +61,7 @@ class Compilers:
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), operands
         )
         lowered = jax.jit(function).trace(*types).lower(lowering_platforms=(self.platform,))
-        self._compile(self.device.platform if self.device else self.platform, lowered, 0.0)
+        self._compile("", lowered, 0.0)  # under a user's own jit, with none of our options
 
     @contextlib.contextmanager
     def runtime(self) -> Iterator[Any]:

@@ -1,10 +1,13 @@
 """What a GPU or a TPU gets in place of what its compiler rejects: exact on the CPU, and lowered."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from jax_kernels.runtime import Options, Pipeline, Session, bind_host_op
 from jax_kernels.runtime.devices.float64 import RefusedOnDevice
+from jax_kernels.runtime.devices.xla_options import compile_for
 from sparsejit.converter import ir
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir.interpreter import Interpreter
@@ -121,3 +124,8 @@ def test_a_loaded_model_gets_32_bit_programs_on_an_accelerator():
         np.testing.assert_array_equal(session(ids=[4, 0])["y"], floats(5, 2)[[4, 0]])
     [pool] = session.pipeline_for([]).stages
     assert pool.programs[0].narrow_inputs == (0,)
+
+
+def test_a_gpu_leaves_matrix_products_to_cublas():
+    options = compile_for("gpu", SimpleNamespace(compile=dict), 0.0)
+    assert options == {"xla_gpu_enable_triton_gemm": False}

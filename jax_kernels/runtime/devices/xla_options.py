@@ -10,10 +10,12 @@ _CPU_OPTIONS: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_ME
 _LEAST_SHARED_COST = 1e6  # nanoseconds
 _UNSHARED_LOOPS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # Not xla_cpu_prefer_vector_width=512: it is faster, but XLA then gets atan wrong.
+# Matrix products go to cuBLAS. XLA's own take in a transposed operand that they then cannot tile.
+_GPU_OPTIONS: dict[str, Any] = {"xla_gpu_enable_triton_gemm": False}
 
 
 def compile_for(platform: str, lowered: Any, cost: float) -> Any:
-    options = dict(_CPU_OPTIONS) if platform == "cpu" else {}
+    options = dict({"cpu": _CPU_OPTIONS, "gpu": _GPU_OPTIONS}.get(platform, {}))
     if platform == "cpu" and cost < _LEAST_SHARED_COST:
         options |= _UNSHARED_LOOPS
     while True:
