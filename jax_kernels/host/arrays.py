@@ -28,6 +28,13 @@ def map_strings(function: Callable[[bytes], Any], dtype: Any, strings: Array) ->
     return tensor(map(function, elements(strings)), strings.shape, dtype)
 
 
+def decoded(text: bytes) -> str:
+    try:
+        return text.decode()
+    except UnicodeDecodeError as error:
+        raise InputError(f"the string {text[:80]!r} is not UTF-8 at byte {error.start}") from None
+
+
 def splits_of(lengths: Array | Sequence[int]) -> Array:
     """The row splits of rows of these lengths."""
     splits = np.zeros(len(lengths) + 1, np.int64)

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from jax_kernels.host import regex
-from jax_kernels.host.arrays import Array, TupleRoutine, elements, row_lengths, splits_of, tensor
+from jax_kernels.host.arrays import (
+    Array,
+    TupleRoutine,
+    decoded,
+    elements,
+    row_lengths,
+    splits_of,
+    tensor,
+)
 from sparsejit.converter import limits
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.unicode import white_space
@@ -34,7 +42,7 @@ def _ragged(rows: Iterable[Iterable[Token]]) -> tuple[Array, ...]:
     return tensor(texts), splits, np.array(starts, np.int64), np.array(ends, np.int64)
 
 
-def character_replacer(old: Array, new: Array, with_offsets: bool) -> TupleRoutine:
+def character_replacer(old: Array, new: Array, with_offsets: bool, strict: bool) -> TupleRoutine:
     changes = dict(zip(elements(old), elements(new), strict=True))
 
     def sources(string: bytes) -> Iterator[int]:
@@ -44,6 +52,8 @@ def character_replacer(old: Array, new: Array, with_offsets: bool) -> TupleRouti
         yield len(string)
 
     def replace(strings: Array) -> tuple[Array, ...]:
+        for string in elements(strings) if strict else ():
+            decoded(string)
         pieces = [[changes.get(x, x) for x in _CHARACTER.findall(s)] for s in elements(strings)]
         sizes = [sum(map(len, each)) + 1 for each in pieces]
         limits.check_allocation([sum(sizes)], 8 if with_offsets else 1)

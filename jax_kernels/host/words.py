@@ -1,18 +1,11 @@
-"""Change the characters of UTF-8 text, and find its words as onnxruntime's Tokenizer does."""
+"""Find the words of UTF-8 text as onnxruntime's Tokenizer does."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from jax_kernels.host import regex, tokens
-from jax_kernels.host.arrays import Routine, TupleRoutine, map_strings
-from sparsejit.converter.errors import InputError
-
-
-def character_mapper(old: bytes, new: bytes) -> Routine:
-    """strings -> the same, with each character of `old` replaced by its partner in `new`."""
-    table = str.maketrans(old.decode(), new.decode())
-    return partial(map_strings, lambda text: _decoded(text).translate(table).encode(), object)
+from jax_kernels.host.arrays import TupleRoutine, decoded
 
 
 def token_finder(patterns: Sequence[bytes], between: bool, shortest: int) -> TupleRoutine:
@@ -21,7 +14,7 @@ def token_finder(patterns: Sequence[bytes], between: bool, shortest: int) -> Tup
     cut = _between_matches if between else _matches
 
     def tokenize(text: bytes) -> list[bytes]:
-        characters, pieces = _decoded(text), [text]
+        characters, pieces = decoded(text), [text]
         for pattern in compiled:
             pieces = [token for piece in pieces for token in cut(pattern, piece, shortest)]
         return pieces if compiled else [character.encode() for character in characters]
@@ -32,7 +25,7 @@ def token_finder(patterns: Sequence[bytes], between: bool, shortest: int) -> Tup
 def _matches(pattern: Any, text: bytes, shortest: int) -> Iterator[bytes]:
     at = 0
     while at < len(text) and (match := pattern.search(text, at)):
-        if len(_decoded(match[0])) >= shortest:
+        if len(decoded(match[0])) >= shortest:
             yield match[0]
             at = match.end()
         else:
@@ -45,7 +38,7 @@ def _between_matches(pattern: Any, text: bytes, shortest: int) -> Iterator[bytes
     while at < len(text):
         match = pattern.search(text, at)
         start, end = match.span() if match else (len(text), len(text))
-        if len(_decoded(text[at:start])) >= shortest:
+        if len(decoded(text[at:start])) >= shortest:
             yield text[at:start]
         at = end if end > start else _next_character(text, start)
 
@@ -55,10 +48,3 @@ def _next_character(text: bytes, at: int) -> int:
     while at < len(text) and text[at] & 0xC0 == 0x80:
         at += 1
     return at
-
-
-def _decoded(text: bytes) -> str:
-    try:
-        return text.decode()
-    except UnicodeDecodeError as error:
-        raise InputError(f"the string {text[:80]!r} is not UTF-8 at byte {error.start}") from None

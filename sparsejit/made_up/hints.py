@@ -26,7 +26,7 @@ _COORDINATE_OPERANDS = {
 _CARRIED = {
     **{(op, 0): 0 for op in ("cast", "string_transform", "regex_replace", "substring")},
     **{(op, 0): 0 for op in ("sparse_reshape", "sparse_reorder", "sparse_fill_empty_rows")},
-    **{(op, 0): 0 for op in ("ngrams", "to_number", "rewrite_messages", "map_characters")},
+    **{(op, 0): 0 for op in ("ngrams", "to_number", "rewrite_messages")},
     **{(op, 0): 1 for op in ("split_at_any", "split_at_separator", "find_tokens")},
     **{(op, 1): 1 for op in ("sparse_reorder", "sparse_fill_empty_rows")},
     **{(op, 0): 0 for op in ("split_at_matches", "split_at_characters", "split_at_flags")},

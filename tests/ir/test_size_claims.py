@@ -163,7 +163,6 @@ STEPS = [
     lambda d: text.substring(d.strings(), start := zeros_like(d.tensor()), start),
     lambda d: text.split_at_any(d.strings(1), delimiters=b" ", skip_empty=True),
     lambda d: text.split_at_separator(d.strings(1), separator=b"b", max_splits=-1),
-    lambda d: ir.words.map_characters(d.strings(), old=b"a", new=b"b"),
     lambda d: ir.words.find_tokens(d.strings(1), patterns=(b"b",), between=True, shortest=1),
     lambda d: ir.records.split_csv(
         d.strings(), columns=(0,), delimiter=b" ", quotes=True, exact=False

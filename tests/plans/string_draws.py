@@ -51,11 +51,6 @@ def _mostly_utf8(rng):
     return word(rng, pick(rng, _ALPHABETS if rarely(rng) else _ALPHABETS[:2]), longest=12)
 
 
-def _map_characters(rng):
-    old, new = pick(rng, [("", ""), ("aZ", "Aa"), ("aéİ😀", "€zİ𐐀"), ("é\0", "e,")])
-    return [texts(rng, one=_mostly_utf8)], {"old": old.encode(), "new": new.encode()}
-
-
 def _find_tokens(rng):
     choices = [*PATTERNS, b"a|a.|a..", rb"\w+", b"[a-z,]+"]
     patterns = tuple(pick(rng, choices) for _ in range(pick(rng, [0, 1, 1, 1, 2])))
@@ -207,7 +202,6 @@ DRAWS = {
     "substring": _substring,
     "regex_match": lambda rng: ([texts(rng)], {"pattern": pick(rng, PATTERNS)}),
     "regex_replace": _replace,
-    "map_characters": _map_characters,
     "find_tokens": _find_tokens,
     "to_string": _to_string,
     "to_number": _to_number,

@@ -32,7 +32,8 @@ def _matches(rng):
 def _replace(rng):
     old = [x for x in _MIXED if rng.random() < 0.4]
     tables = np.array(old, object), texts(rng, [len(old)])
-    return [*map(ir.constant, tables), _texts(rng)], {"with_offsets": bool(rng.integers(2))}
+    attrs = {"with_offsets": bool(rng.integers(2)), "strict": rng.random() < 0.25}
+    return [*map(ir.constant, tables), _texts(rng)], attrs
 
 
 def _characters(rng):

@@ -47,12 +47,12 @@ def normalize_utf8(x: Value, *, form: str, replace_invalid: bool = False) -> Ten
 
 @core_op()
 def replace_characters(
-    old: Value, new: Value, x: Value, *, with_offsets: bool
+    old: Value, new: Value, x: Value, *, with_offsets: bool, strict: bool = False
 ) -> tuple[TensorType, ...]:
     """The strings, with each character that is among `old` replaced; then offsets and row splits.
 
     A string's row has the offset that each new byte comes from, and then its old length. Without
-    `with_offsets`, both are empty.
+    `with_offsets`, both are empty. Bytes that are not UTF-8 are an error only if it is `strict`.
     """
     _require_table("replace_characters", old, new)
     shared_dtype("replace_characters", x, kinds="s")

@@ -1,4 +1,4 @@
-"""Changing the characters of UTF-8 text, and finding its words. `jax_kernels.host` runs these."""
+"""Finding the words of UTF-8 text. `jax_kernels.host` runs this."""
 
 from typing import Any
 
@@ -9,19 +9,6 @@ from sparsejit.converter.ir.ops.elementwise import shared_dtype
 from sparsejit.converter.ir.sizes import NewSize, Symbols, Tracker
 from sparsejit.converter.ir.sizes.rules import Dims
 from sparsejit.converter.ir.types import INT64, STRING, TensorType
-
-
-@core_op(copies_dims=True)
-def map_characters(x: Value, *, old: bytes, new: bytes) -> TensorType:
-    """Each character that is in the text `old` becomes the one at its place in `new`."""
-    shared_dtype("map_characters", x, kinds="s")
-    try:
-        before, after = old.decode(), new.decode()
-    except UnicodeDecodeError:
-        raise ModelError("the characters to map must be UTF-8") from None
-    if not len(set(before)) == len(before) == len(after):
-        raise ModelError("map_characters needs one new character for each distinct old one")
-    return TensorType(STRING, x.shape)
 
 
 @core_op()

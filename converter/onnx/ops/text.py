@@ -55,8 +55,14 @@ def _cases(case: str) -> dict[int, int]:
 
 def _in_case(words: Value, case: str) -> Value:
     """As C's towlower and towupper, which onnxruntime uses. TensorFlow's ops turn ß into SS."""
-    old, new = ("".join(map(chr, x)).encode() for x in zip(*_cases(case).items(), strict=True))
-    changed: Value = ir.words.map_characters(words, old=old, new=new)
+    old, new = (
+        ir.constant(np.array([chr(point).encode() for point in points], ir.STRING))
+        for points in zip(*_cases(case).items(), strict=True)
+    )
+    changed: Value
+    changed, _, _ = ir.tokenizers.replace_characters(
+        old, new, words, with_offsets=False, strict=True
+    )
     return changed
 
 

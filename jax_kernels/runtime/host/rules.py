@@ -110,7 +110,6 @@ HOST_RULES: dict[str, Rule] = {
     "to_number": _made_by(numerals.number_parser),
     "split_at_any": _made_by(tokens.delimiter_splitter),
     "split_at_separator": _made_by(tokens.separator_splitter),
-    "map_characters": _made_by(words.character_mapper),
     "find_tokens": _made_by(words.token_finder),
     "split_at_matches": _made_by(tokenizers.match_splitter),
     "split_at_characters": _made_by(tokenizers.character_splitter),

@@ -66,7 +66,6 @@ refuse(
     "find_tokens",
     "join_last_axis",
     "join_segments",
-    "map_characters",
     "ngrams",
     "normalize_utf8",
     "regex_replace",

@@ -139,22 +139,41 @@ class Normalizer {
   std::unordered_map<uint64_t, int32_t> composites_;
 };
 
+// Takes bytes off the text, and writes what each becomes, up to the first whose swap is -1.
+void SwapBytes(const std::array<int16_t, 256>& swaps, Bytes& text, Writer& writer) {
+  if (text.empty() || swaps[uint8_t(text[0])] < 0) return;
+  char* __restrict out = writer.Reserve(text.size());
+  size_t at = 0;
+  for (int16_t swap; at < text.size() && (swap = swaps[uint8_t(text[at])]) >= 0; ++at) *out++ = swap;
+  writer.Advance(out);
+  text.remove_prefix(at);
+}
+
 Kernel ReplaceCharacters(Node& node) {
   const auto old = std::make_shared<StringSet>(node.constant(0).all<Bytes>());
   const std::span<const Bytes> replacements = node.constant(1).all<Bytes>();
   Require(node.constant(0).size == node.constant(1).size);
   std::array<int32_t, 128> ascii;
   for (char byte = 0; int32_t& number : ascii) number = old->FindWithin({&byte, 1}, {&byte, 1}), ++byte;
-  return [=, with_offsets = node.Take("with_offsets").number](Call& call) {
+  const bool with_offsets = node.Take("with_offsets").number, strict = node.Take("strict").number;
+  // What each byte becomes where that is one byte and no offset is wanted, or else -1.
+  std::array<int16_t, 256> swaps;
+  swaps.fill(-1);
+  for (int byte = 0; !with_offsets && byte < 128; ++byte) {
+    if (ascii[byte] < 0) swaps[byte] = byte;
+    else if (const Bytes piece = replacements[ascii[byte]]; piece.size() == 1) swaps[byte] = uint8_t(piece[0]);
+  }
+  return [=](Call& call) {
     Writer writer(call);
     Growing<int64_t> offsets(call);
     Bytes* out = call.New<Bytes>(0, call[2].dims);
     int64_t* splits = call.New<int64_t>(2, {with_offsets ? call[2].size + 1 : 0});
     if (with_offsets) *splits++ = 0;
     for (const Bytes text : call[2].all<Bytes>()) {
-      for (Bytes rest = text; !rest.empty();) {
+      for (Bytes rest = text; SwapBytes(swaps, rest, writer), !rest.empty();) {
         const char* start = rest.data();
         const int32_t point = TakeCharacter(rest);
+        Require(point >= 0 || !strict);
         const Bytes character(start, rest.data());
         const int32_t number = InRange(point, 128) ? ascii[point] : old->FindWithin(character, text);
         const Bytes piece = number < 0 ? character : replacements[number];

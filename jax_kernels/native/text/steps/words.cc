@@ -1,7 +1,6 @@
-// Mapping characters and finding tokens. jax_kernels/host/words.py defines both.
+// Finding tokens, as jax_kernels/host/words.py does.
 #include <array>
 #include <numeric>
-#include <unordered_map>
 
 #include "steps/re2.h"
 #include "steps/strings.h"
@@ -12,17 +11,11 @@ namespace {
 
 using Tokens = Growing<Bytes>;
 
-int32_t TakeValid(Bytes& text) {
-  const int32_t point = TakeCharacter(text);
-  Require(point >= 0);
-  return point;
-}
-
 // Gives up unless the text is UTF-8.
 int64_t CountCharacters(Bytes text) {
   if (IsAscii(text)) return text.size();
   int64_t count = 0;
-  for (; !text.empty(); ++count) TakeValid(text);
+  for (; !text.empty(); ++count) Require(TakeCharacter(text) >= 0);
   return count;
 }
 
@@ -30,35 +23,6 @@ size_t NextCharacter(Bytes text, size_t at) {
   do ++at;
   while (at < text.size() && (text[at] & 0xc0) == 0x80);
   return at;
-}
-
-Kernel MapCharacters(Node& node) {
-  const std::string old_text = node.Take("old").text, new_text = node.Take("new").text;
-  const auto changes = std::make_shared<std::unordered_map<int32_t, int32_t>>();
-  std::array<char, 128> ascii;
-  std::iota(ascii.begin(), ascii.end(), 0);
-  bool keeps_ascii = true;
-  for (Bytes before = old_text, after = new_text; !before.empty() && !after.empty();) {
-    const int32_t from = TakeValid(before), to = (*changes)[from] = TakeValid(after);
-    if (from < 128) ascii[from] = static_cast<char>(to), keeps_ascii &= to < 128;
-  }
-  return [=](Call& call) {
-    Writer writer(call);
-    MapElements<Bytes, Bytes>(call, [&](Bytes text) {
-      while (!text.empty()) {
-        char* __restrict out = writer.Reserve(text.size());
-        size_t at = 0;
-        for (; keeps_ascii && at < text.size() && uint8_t(text[at]) < 128; ++at) *out++ = ascii[text[at]];
-        writer.Advance(out);
-        text.remove_prefix(at);
-        if (text.empty()) break;
-        const int32_t point = TakeValid(text);
-        const auto change = changes->find(point);
-        AppendCharacter(writer, change == changes->end() ? point : change->second);
-      }
-      return writer.Finish();
-    });
-  };
 }
 
 class Pattern {
@@ -148,9 +112,6 @@ Kernel FindTokens(Node& node) {
 
 }  // namespace
 
-void AddWords(Makers& makers) {
-  makers.Add("map_characters", MapCharacters);
-  makers.Add("find_tokens", FindTokens);
-}
+void AddWords(Makers& makers) { makers.Add("find_tokens", FindTokens); }
 
 }  // namespace text
