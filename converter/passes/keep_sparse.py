@@ -57,7 +57,7 @@ def _is_wide_scatter(node: Node) -> bool:
         and (_width(base) or 0) >= _NARROWEST
         and _width(cells) == 2
         and len(updates.shape or ()) == 1
-        and not fill.any()
+        and not (fill.any() or np.signbit(fill).any())
     )
 
 
@@ -97,7 +97,9 @@ class _Follower:
         if node.op == "concat":
             return _joined(forms, operands) if node.attrs["axis"] in (1, -1) else None
         if node.op == "reshape":
-            return forms[0] if _width(node.inputs[0]) == _width(node.outputs[0]) else None
+            if not forms[0] or len(forms[0].rest) != _width(node.outputs[0]):
+                return None
+            return _reshaped(forms[0], operands[1])
         if node.op not in (*ELEMENTWISE, "cast", "select"):
             return None
         if node.op in ("multiply", "divide") and forms[0] and self._is_by_row(*node.inputs):
@@ -112,7 +114,7 @@ class _Follower:
 def _scattered(base: Value, cells: Value, updates: Value) -> _Entries:
     ir.require_same_length("indices and updates", cells, updates)
     height, width = ir.dim(base, 0), base.static_dim(1)
-    rows, columns = cells[:, 0], cells[:, 1]
+    rows, columns = ir.int64(cells[:, 0]), ir.int64(cells[:, 1])
     kept = ir.nonzero_positions((rows >= 0) & (rows < height) & (columns >= 0) & (columns < width))
     firsts, groups = ir.unique(ir.gather(rows * width + columns, kept))
     values = ir.segment_reduce(ir.gather(updates, kept), groups, ir.dim(firsts, 0), "add", 0)
@@ -121,13 +123,24 @@ def _scattered(base: Value, cells: Value, updates: Value) -> _Entries:
     return _Entries(ir.gather(rows, distinct), ir.gather(columns, distinct), values, rest, height)
 
 
+def _reshaped(x: _Entries, shape: Value) -> _Entries:
+    """To a shape of the same width, which must then have the same height."""
+    known = shape.known_elements()
+    if known is None or known[0] != -1:
+        height = ir.int64(shape[0])
+        fits = ir.equal(height, x.height) | ir.equal(height, -1)
+        ir.check(fits, x.height, height, message="cannot reshape {0} rows to {1} of the same width")
+    return x
+
+
 def _scaled(node: Node, x: _Entries, by_row: Value) -> _Entries | None:
     if x.rest.any():
         return None
     op, factors = ir.OPS[node.op], ir.flatten(by_row)
+    others = op(ir.zero(factors.dtype) if x.spoilt is None else x.spoilt, factors)
     return x._replace(
         values=op(x.values, ir.gather(factors, x.rows, out_of_range="zero")),
-        spoilt=op(ir.zero(factors.dtype) if x.spoilt is None else x.spoilt, factors),
+        spoilt=ir.select(ir.segment_sizes(x.rows, x.height) < len(x.rest), others, 0),
     )
 
 
@@ -136,6 +149,8 @@ def _mapped(
 ) -> _Entries | None:
     """Each operand must have the same cells, or else be a constant that is alike in each row."""
     x, op = next(filter(None, forms)), ir.OPS[node.op]
+    if x.spoilt is not None and node.op == "atan2":  # a factor may have changed the sign of a zero
+        return None
     values, rests = [], []
     for form, operand in zip(forms, operands, strict=True):
         data = operand.constant

@@ -11,7 +11,7 @@ from sparsejit.conformance.compare.comparison import Rules, judge
 from sparsejit.conformance.compare.maps import in_columns_of
 from sparsejit.conformance.oracles import OnnxModel, Oracles
 from sparsejit.conformance.suites.generated.sklearn_ops import RECIPES
-from sparsejit.conformance.suites.generated.sklearn_ops.samples import model_of, node
+from sparsejit.conformance.suites.generated.sklearn_ops.samples import floats, model_of, node
 from sparsejit.conformance.suites.table import Context, cases_of, run_cases
 from sparsejit.converter import passes
 from sparsejit.converter.ir.interpreter import Interpreter
@@ -138,3 +138,14 @@ def test_a_map_is_given_as_a_dict(tmp_path):
         model(x=[1.0])
     with pytest.raises(sparsejit.InputError, match="differ in length"):
         model({"x/keys": ["b"], "x/values": [1, 2]})
+
+
+@pytest.mark.parametrize("large", [1, 4])
+def test_an_rbf_kernel_on_features_far_from_zero(oracles, large):
+    rng = np.random.default_rng(0)
+    vectors = floats(rng, 20, 4)
+    vectors[:, :large] = 1.7e9 + 128 * rng.integers(2, size=(20, large))
+    kernel = {"kernel_type": "RBF", "kernel_params": [0.25, 0.0, 0.0], "support_vectors": vectors}
+    sums = {"coefficients": floats(rng, 20), "n_supports": 20, "rho": [0.5]}
+    model = model_of("float[n,4] x", [node("ai.onnx.ml::SVMRegressor", "x", "y", **kernel, **sums)])
+    assert_agrees(oracles, model, [{"x": vectors[:5] + np.float32(0.1)}])

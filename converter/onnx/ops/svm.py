@@ -17,6 +17,7 @@ from sparsejit.converter.onnx.registry import lowers
 
 Floats = tuple[float, ...]
 _KERNELS = ("LINEAR", "POLY", "RBF", "SIGMOID")
+_LARGEST_EXPANDED = 1e7  # gamma times a square, of which float64 keeps nine decimals
 
 
 def _matrix(what: str, numbers: Floats, rows: int) -> Array:
@@ -38,12 +39,23 @@ def _kernel(x: Value, vectors: Array, kind: str, parameters: Floats) -> Value:
     gamma, offset, degree = parameters or (0.0, 0.0, 0.0)
     rows = _rows(x, vectors.shape[1])
     if kind == "RBF":
-        return ir.exp(squared_distances(rows, ir.constant(vectors)) * -gamma)
+        return ir.exp(_distances(rows, vectors, gamma) * -gamma)
     products: Value = ir.matmul(rows, vectors, transpose_b=True)
     if kind == "LINEAR":
         return products
     shifted = products * gamma + offset
     return ir.tanh(shifted) if kind == "SIGMOID" else ir.power(shifted, degree)
+
+
+def _distances(rows: Value, vectors: Array, gamma: float) -> Value:
+    """Squared. A feature such as a timestamp is subtracted, since its square drowns the others."""
+    is_large = np.square(vectors, dtype=ir.FLOAT64).max(0) * abs(gamma) > _LARGEST_EXPANDED
+    if not is_large.any():
+        return squared_distances(rows, ir.constant(vectors))
+    large, small = np.flatnonzero(is_large), np.flatnonzero(~is_large)
+    gaps = ir.gather(rows, large, axis=1)[:, :, None] - vectors.T[large]
+    others = squared_distances(ir.gather(rows, small, axis=1), ir.constant(vectors[:, small]))
+    return ir.reduce_sum(gaps * gaps, 1) + others
 
 
 def _weighted_sums(kernel: Value, coefficients: Array) -> Value:
