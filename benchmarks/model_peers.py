@@ -118,9 +118,7 @@ def _onnxruntime(name: str, path: Path, model: sparsejit.Model, threads: int = 0
         return None
     options = runtime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.log_severity_level = (
-        _ERRORS_ONLY  # converters declare shapes that it warns of each call
-    )
+    options.log_severity_level = _ERRORS_ONLY  # or it warns of converters' shapes at each call
     session, fetches = runtime.InferenceSession(path, options), ir.part_names(model.outputs)
 
     def bind(request: Request) -> Callable[[], Any]:

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 import sparsejit
 from jax_kernels.runtime.routes import Route, noting_routes
 from sparsejit.conformance.suites.generated.forests import OPS, Ensemble
-from sparsejit.converter.ir.ops.trees import DEEPEST
+from sparsejit.converter.ir.ops.trees import DEEPEST, tree_ensemble
 from sparsejit.converter.sjit import read_sjit, write_sjit
 from tests.onnx_import.harness import (
     assert_matches,
@@ -98,6 +98,53 @@ def test_one_row_needs_no_program_and_agrees_with_one(tmp_path):
     assert routes == {Route.SINGLE_ROW} and not model.compilations
     assert_same(singly, model(x=x)["y"])
     assert model.compilations == 1 and set(singly.flat) == {1, 2, 3}
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "many", "one"),
+    [
+        ("float[1,2] a, float[n,2] b", "f = Add(a, b)", [(1, 2), (9, 2)], [(1, 2), (1, 2)]),
+        ("float[n,k,2] a", "f = Flatten<axis=2>(a)", [(1, 9, 2)], None),
+        ("float[1,k,2] a", "f = Flatten<axis=2>(a)", [(1, 9, 2)], [(1, 1, 2)]),
+        ("float[1,2] a", "f = Abs(a)", None, [(1, 2)]),
+    ],
+)
+def test_the_rows_that_count_are_those_of_the_trees(inputs, body, many, one, tmp_path):
+    source = model_of(inputs, f"{body}\ny = Abs(f)")
+    source.graph.node[-1].CopyFrom(node_of(TREE, "f"))
+    model = loaded(source, tmp_path)
+    for shapes in filter(None, (many, one)):
+        request = {name: floats(*shape) for name, shape in zip("ab", shapes, strict=False)}
+        with noting_routes() as routes:
+            assert_same(model(request)["y"], session_of(source).run(None, request)[0])
+        assert (Route.SINGLE_ROW in routes) == (shapes is one)
+
+
+def test_programs_warmed_with_one_row_are_stored_for_the_rest(tmp_path):
+    model = loaded(model_with(TREE), tmp_path)
+    model.warm_up({"x": floats(1, 2)}, max_batch=2)
+    model.save(tmp_path / "m.sjit", programs=True)
+    again = sparsejit.load(tmp_path / "m.sjit", programs=True)
+    for x in (floats(1, 2), floats(2, 2)):
+        assert_same(again(x=x)["y"], model(x=x)["y"])
+    assert not again.compilations
+
+
+def test_the_only_string_label_always_wins(tmp_path):
+    attrs = {k.replace("target_", "class_"): v for k, v in TREE.items() if k != "n_targets"}
+    attrs |= {"class_weights": [-1.0, 2.0, 3.0], "classlabels_strings": ["only"]}
+    model = model_of("float[n,2] x", "y0, y1 = ai.onnx.ml.TreeEnsembleClassifier(x)")
+    model.graph.node[0].attribute.extend(helper.make_attribute(*item) for item in attrs.items())
+    assert loaded(model, tmp_path)(x=np.float32([[0, 0], [1, 1]]))["y0"].tolist() == [b"only"] * 2
+
+
+def test_the_leaves_of_one_row_are_held_to_the_limit(monkeypatch):
+    """Trees that share a wide leaf take far more room in NumPy than in their file."""
+    roots, leaves = np.zeros((1, 1000), np.uint32), np.ones((1, 1000), np.float32)
+    operands = floats(1, 1), np.empty((0, 5), np.uint32), roots, leaves
+    monkeypatch.setenv("SPARSEJIT_MAX_TENSOR_BYTES", "1000000")
+    with pytest.raises(sparsejit.InputError, match="SPARSEJIT_MAX_TENSOR_BYTES"):
+        tree_ensemble.evaluate(*operands, features=1, depth=0, aggregate="sum")
 
 
 def test_under_jit_vmap_and_grad(tmp_path):

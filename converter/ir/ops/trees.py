@@ -110,6 +110,7 @@ def _(
         raise InputError(f"the trees take {features} features, not shape {list(x.shape)}")
     keys, width = order_keys(x).reshape(-1, features), len(roots) * leaves.shape[1]
     limits.check_allocation((len(keys), width), leaves.itemsize)
+    limits.check_allocation((*roots.shape, leaves.shape[1]), leaves.itemsize)  # one row's leaves
     result = np.empty((len(keys), width), leaves.dtype)
     step = max(1, _CELLS_AT_ONCE // (roots.size * leaves.shape[1]))
     for start in range(0, len(keys), step):

@@ -104,8 +104,8 @@ def tree_classifier(
         deciding = scores.values + base if base.size else scores.values
         shown = _finished(deciding, post_transform)
     second = deciding[:, 0] > (0.5 if is_probability else 0)
-    if classlabels_strings:
-        label = ir.gather(labels, ir.int64(second))
+    if classlabels_strings:  # onnxruntime crashes if it chooses the second of only one
+        label = ir.gather(labels[[0, -1]], ir.int64(second))
     else:  # with votes for both classes, onnxruntime gives a label's position in its place
         label = ir.select(second, *(labels[::-1] if one_sided else np.array([1, 0])))
     return [label, ir.cast(shown, ir.FLOAT32)]

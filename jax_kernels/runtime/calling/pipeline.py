@@ -12,7 +12,7 @@ from jax_kernels import native
 from jax_kernels.runtime import forks
 from jax_kernels.runtime.calling.partition import partition
 from jax_kernels.runtime.calling.pool import Pool
-from jax_kernels.runtime.calling.single_rows import SCORING_OPS
+from jax_kernels.runtime.calling.single_rows import SCORING_OPS, single_row_plan
 from jax_kernels.runtime.compiling.compiler import Compiler
 from jax_kernels.runtime.custom_ops.step import CustomStep
 from jax_kernels.runtime.devices.float64 import kept_on_host
@@ -149,9 +149,9 @@ class _Stages:
             else:
                 with native.using(owner.options.kernels):
                     sizes = SizeReader(stage.graph, bind, owner.symbols, owner.batch_axis.tokens)
-                runner = Pool(
-                    stage.graph, sizes, bind, owner.weights, owner.options, owner.compiler
-                )
+                setting = bind, owner.weights, owner.options
+                single_row = single_row_plan(stage.graph, owner.symbols, *setting)
+                runner = Pool(stage.graph, sizes, *setting, owner.compiler, single_row)
             self.steps.append((runner, [slots[x] for x in stage.graph.inputs], stage.on_host))
             slots.update({x: len(slots) + i for i, x in enumerate(stage.graph.outputs)})
         self.pools: list[Pool] = [stage for stage, _, on_host in self.steps if not on_host]

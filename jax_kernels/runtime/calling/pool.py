@@ -17,7 +17,7 @@ from jax_kernels.runtime.calling.recurrence import Recurrence
 from jax_kernels.runtime.calling.retry import Outcome, learn, settle
 from jax_kernels.runtime.calling.runner import Runner
 from jax_kernels.runtime.calling.seats import DEAR, Seat, Seats
-from jax_kernels.runtime.calling.single_rows import single_row_plan
+from jax_kernels.runtime.calling.single_rows import SingleRowPlan
 from jax_kernels.runtime.compiling.compiler import Compiler, Order
 from jax_kernels.runtime.devices.placement import Weights
 from jax_kernels.runtime.host.runner import HostRunner
@@ -52,12 +52,13 @@ class Pool:
         weights: Weights,
         options: Options,
         compiler: Compiler,
+        single_row: SingleRowPlan | None = None,
     ) -> None:
         self.graph, self._sizes, self._bind = graph, sizes, bind
         self._weights, self._options, self._compiler = weights, options, compiler
         self.has_custom_ops = holds(graph, "custom")
         self.seats = Seats()
-        self._single_row = single_row_plan(graph, bind, weights, options)
+        self._single_row = single_row
         self._policies: dict[Kind, Policy] = {}
         self._needs_host: int | None = None
         self._compiling = threading.Lock()
@@ -79,13 +80,13 @@ class Pool:
         return any(plan.exact & {*plan.kind.own(Role.BATCH, Role.LEADING)} for plan in plans)
 
     def needs_program(self, inputs: Sequence[Array]) -> bool:
-        return self._single_row is None or len(inputs[0]) != 1
+        return self._single_row is None or not self._single_row.takes(inputs)
 
     def __call__(self, inputs: list[Array], batch: Callable[[], int]) -> list[Array]:
         """Raises NeedsHost if the graph turns out to have a node that no program can hold."""
-        if self._single_row and not self.needs_program(inputs):
+        if self._single_row and self._single_row.takes(inputs):
             note(Route.SINGLE_ROW)
-            return [x.copy() for x in self._single_row(inputs)]  # a plan may hand back an input
+            return self._single_row.run(inputs)
         if forks.forked:
             forks.warn_once()
             return self._evaluate(inputs)
