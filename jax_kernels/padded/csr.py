@@ -33,9 +33,10 @@ def validate(indptr: Array, indices: Array, count: Array, num_columns: int) -> A
     )
 
 
-def rows_of(indptr: Array, size: int) -> Array:
-    """The row of each of `size` entries."""
-    starts = jnp.zeros(size, indptr.dtype).at[indptr[1:]].add(1, mode="drop")
+def rows_of(indptr: Array, size: int, rising: bool = False) -> Array:
+    """The row of each of `size` entries. `rising` promises that no pointer falls."""
+    zeros = jnp.zeros(size, indptr.dtype)
+    starts = zeros.at[indptr[1:]].add(1, mode="drop", indices_are_sorted=rising)
     return jnp.cumsum(starts, dtype=indptr.dtype)
 
 

@@ -69,7 +69,7 @@ def fold_terms(
         ends = jnp.where(jnp.cumsum(ends >= chunk, dtype=np.int32) > 0, chunk, ends)
         pointers = jnp.pad(ends, (1, 0))
         valid = prefix(ends[-1], chunk)
-        left = only(valid, rows_of(pointers, chunk))
+        left = only(valid, rows_of(pointers, chunk, rising=True))
         right = only(valid, (starts - pointers[:-1])[left] + jnp.arange(chunk, dtype=np.int32))
         return starts + jnp.diff(pointers), step(carried, left, right, ends[-1])
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jax_kernels.padded import dispatch
+from jax_kernels.padded.fixed_point import STRICTLY
 from jax_kernels.padded.operands import only, prefix, widest_int
 from jax_kernels.padded.reorder import sorting_order
 from jax_kernels.padded.sparse_product.pairing import Pairing, fold_terms
@@ -61,7 +62,10 @@ def _new_cells(
 def _offsets(pairing: Pairing) -> Array:
     def count(state: tuple[Array, Array], *terms: Array) -> tuple[Array, Array]:
         chunk = _new_cells(pairing, state[0], *terms)
-        return chunk.last_heads, state[1].at[chunk.cells[:, 0]].add(chunk.is_new.astype(np.int32))
+        # The terms are sorted, and padding follows them.
+        heads = jnp.where(prefix(terms[-1], len(chunk.cells)), chunk.cells[:, 0], len(state[1]))
+        new = chunk.is_new.astype(np.int32)
+        return chunk.last_heads, state[1].at[heads].add(new, indices_are_sorted=True, **STRICTLY)
 
     start = jnp.full_like(pairing.ranks, -1), jnp.zeros_like(pairing.heads)
     sizes = fold_terms(pairing, count, start)[1]
