@@ -13,7 +13,7 @@ from contextlib import closing
 from pathlib import Path
 
 from tests.accelerators import report, targets
-from tests.accelerators.cases import PARTS, Case, Outcome
+from tests.accelerators.cases import PARTS, Case, Outcome, is_selected
 from tests.accelerators.supervision import Worker, outcomes
 from tests.accelerators.targets import H100, TARGETS, TPU, TPU_LOWERED, Target, Unavailable
 
@@ -84,6 +84,8 @@ def main(words: Sequence[str] | None = None) -> int:
         sys.exit(f"Nothing was compiled: {error}")
     if isinstance(cases, Outcome) or not cases:
         sys.exit(f"Nothing was compiled: {cases.message if cases else 'no case is selected'}")
+    if idle := [x for x in options.only if not any(is_selected([x], case.name) for case in cases)]:
+        sys.exit(f"Nothing was compiled: no case matches {', '.join(idle)}")
     results, unavailable = {}, {}
     for name in dict.fromkeys([*(options.target or [H100.name, TPU.name]), TPU_LOWERED.name]):
         if name == TPU_LOWERED.name and TPU.name in results:

@@ -19,6 +19,7 @@ from jax_kernels.runtime.compiling.compiler import Compiler, Order
 from jax_kernels.runtime.devices.placement import Weights
 from jax_kernels.runtime.devices.xla_options import compile_for
 from jax_kernels.runtime.staging.context import NeedsHost
+from tests.accelerators import counting
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,8 @@ class Compilers:
             compiled = compile_for(platform, dumping, *more) if self.device else None
             seconds = time.perf_counter() - start
             thunks = "".join(path.read_text() for path in Path(dump).glob("*.thunk_sequence.txt"))
+        if self.with_thunks and not counting.thunk_launches(thunks):
+            raise RuntimeError("XLA has listed no launch, so they cannot be counted")
         self.built.append(Built(lowered, compiled, seconds, thunks))
         return compiled or SimpleNamespace(memory_analysis=lambda: None)
 

@@ -58,6 +58,7 @@ class Target:
         paths = [str(packages)] if self.packages else []
         paths += filter(None, [os.environ.get("PYTHONPATH")])
         own = {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(paths)}
+        own["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # a program from a cache proves nothing
         return {**os.environ, **own, **self.variables(packages)}
 
     def device(self) -> Any:

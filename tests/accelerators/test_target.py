@@ -15,7 +15,9 @@ from jax_kernels.runtime.staging.tensor import RULES
 from tests.accelerators import counting, ops, report, targets, worker
 from tests.accelerators.__main__ import main
 from tests.accelerators.cases import Case, Outcome
+from tests.accelerators.compiling import Compilers
 from tests.accelerators.supervision import Worker, outcomes
+from tests.conformance.models import onnx_model
 
 HLO = """HloModule jit_f, is_scheduled=true
 
@@ -135,6 +137,28 @@ def test_a_missing_compiler_and_a_model_that_does_not_load_fail(namespaces, tmp_
     said = capsys.readouterr().out
     assert "tpu-v5e: NOT COMPILED, since libtpu" in said
     assert "failed broken: " in said and "failed bare.onnx: " in said
+
+
+def test_a_pattern_that_names_no_case_fails(namespaces):
+    with pytest.raises(SystemExit, match="no case matches top_kk"):
+        main(["--part", "kernels", "--target", "tpu-lowered", "--only", "top_k/*", "top_kk"])
+
+
+def test_the_runtime_does_not_hide_a_compilers_error(monkeypatch, tmp_path):
+    def refuse(*_):
+        raise jax.errors.JaxRuntimeError("UNIMPLEMENTED: no such product")
+
+    model = onnx_model("negation (float[N] x) => (float[N] y) { y = Neg(x) }")
+    (path := tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    monkeypatch.setattr(Compilers, "_compile", refuse)
+    for case in (Case("models", "m", str(path)), *cases("einsum/int64")):
+        with pytest.raises(Exception, match="no such product"):
+            worker.compile_cases(targets.TPU_LOWERED, None, [case], None)
+
+
+def test_launches_that_xla_does_not_list_are_not_guessed():
+    with pytest.raises(RuntimeError, match="cannot be counted"):
+        Compilers("cuda", with_thunks=True).function(jnp.negative, np.ones(2, np.float32))
 
 
 def test_cases_are_derived_for_every_rule_in_each_dtype():
