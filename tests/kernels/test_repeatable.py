@@ -53,7 +53,9 @@ def test_sums_are_rounded_once_whatever_their_order_and_scale(x64, dtype):
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("room", [0, 1 << 20])
-def test_special_values_stay_in_their_own_cells(x64, dtype, room):
+def test_special_values_stay_in_their_own_cells(request, dtype, room):
+    if dtype == np.float64:  # the others run as for a 32-bit caller
+        request.getfixturevalue("x64")
     most, least, inf, nan = jnp.finfo(dtype).max, jnp.finfo(dtype).tiny, np.inf, np.nan
     cells = [
         (0.0, [], 0.0),
@@ -71,6 +73,7 @@ def test_special_values_stay_in_their_own_cells(x64, dtype, room):
         (0, [most, most, -most], most),
         (0, [least, least], 2 * least),
         (0, [most, least], most),
+        (0, [1024, 2**-14, -1024], 2**-14),
         (-0.0, [-1 / 3], -1 / 3),
         (0.5, [1, 2], 3.5),
     ]
