@@ -1,10 +1,13 @@
 """Running sparsejit in the ways that conformance covers."""
 
+import random
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from jax_kernels import native
 from jax_kernels.runtime import CUSTOM_LOWERINGS, Options, Session, bind_host_op
+from jax_kernels.runtime.devices.placement import find_device
 from jax_kernels.runtime.routes import Route, note
 from sparsejit.conformance.compare.answers import Answer, answer_of
 from sparsejit.conformance.compare.results import STATUSES, Verdict
@@ -32,13 +35,30 @@ def read_model(
 
 
 def poisoned(device: Any, kernels: native.Kernels) -> Options:
-    """Options under which padding that leaks shows. Portable kernels run as on an accelerator."""
-    narrow = kernels == "portable"
-    return Options(device, kernels, smallest_bucket=_SMALLEST_POISONED, narrow=narrow, poison=True)
+    """Options under which padding that leaks shows."""
+    return Options(device, kernels, smallest_bucket=_SMALLEST_POISONED, poison=True)
+
+
+def poisoned_portable(device: Any, case: str | None) -> list[Options]:
+    """The portable kernels as each platform runs them. To save compiling, a named case gets one."""
+    own = poisoned(device, "portable")
+    if find_device(device).platform != "cpu":
+        return [own]
+    every = [own, replace(own, narrow=True, forms="gpu"), replace(own, narrow=True, forms="tpu")]
+    return every if case is None else [random.Random(case).choice(every)]
+
+
+def poisoned_variants(device: Any, case: str | None) -> list[Options]:
+    """The native kernels, if they are in use, and then the portable ones."""
+    first = [poisoned(device, "native")] if native.chosen() == "native" else []
+    return [*first, *poisoned_portable(device, case)]
 
 
 def describe(options: Options) -> str:
-    return f"{options.kernels} kernels and {'poisoned padding' if options.poison else 'defaults'}"
+    kernels = f"{options.kernels} kernels" + (
+        f" of a {options.forms.upper()}" if options.forms else ""
+    )
+    return f"{kernels} and {'poisoned padding' if options.poison else 'defaults'}"
 
 
 def describe_ways(ways: Iterable[Way]) -> str:

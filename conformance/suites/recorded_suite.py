@@ -7,13 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jax_kernels import native
 from jax_kernels.runtime import Options
 from sparsejit.conformance.compare.answers import Answer
 from sparsejit.conformance.compare.comparison import Rules
 from sparsejit.conformance.compare.recordings import find_recordings, read_recording
 from sparsejit.conformance.compare.results import Result
-from sparsejit.conformance.compare.running import poisoned, read_model
+from sparsejit.conformance.compare.running import poisoned_variants, read_model
 from sparsejit.conformance.compare.trials import Candidate, Trial
 from sparsejit.conformance.suites.table import Case, Context
 from sparsejit.converter.errors import InputError
@@ -24,14 +23,16 @@ def cases(context: Context) -> list[Case]:
     if context.models is None:
         raise InputError("the suite 'models' needs a folder of recordings: give --models DIR")
     folders = find_recordings(context.models)
-    return [Case(f.resolve().name, functools.partial(_replay, f, context)) for f in folders]
+    replay = functools.partial(_replay, context=context, alone=len(folders) == 1)
+    return [Case(f.resolve().name, functools.partial(replay, f)) for f in folders]
 
 
-def _replay(folder: Path, context: Context) -> Iterator[Result]:
+def _replay(folder: Path, context: Context, alone: bool) -> Iterator[Result]:
+    """Alone, it gets every portable form, and so the one with which a saved case failed."""
     recording = read_recording(folder)
     front_end = read_model(recording.model, recording.request.signature, recording.outputs)
-    kernels = dict.fromkeys([native.chosen(), "portable"])
-    variants = [Options(context.device), *(poisoned(context.device, each) for each in kernels)]
+    case = None if alone else f"{folder.resolve().name} {context.seed}"
+    variants = [Options(context.device), *poisoned_variants(context.device, case)]
     candidate = Candidate(front_end, variants)
     inputs = {**recording.request.inputs(front_end.inputs), **recording.empty_inputs}
     trial = Trial(candidate, candidate.read(inputs), recording.rules)

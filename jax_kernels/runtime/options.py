@@ -23,6 +23,8 @@ class Options:
     poison: bool = False
     # For benchmarks: pad nothing, to show what padding costs.
     exact: bool = False
+    # For tests: on the CPU, run the forms of the kernels that this platform gets.
+    forms: Literal["gpu", "tpu"] | None = None
 
     def __post_init__(self) -> None:
         if self.compile not in ("wait", "background"):

@@ -60,7 +60,8 @@ def python(script, *arguments, **options):
 @pytest.mark.parametrize("narrow", [False, True])
 def test_a_program_that_has_sorted_can_be_stored(narrow):
     graph, ids = build(ir.unique, i64(None)), np.array([3, 1, 3])
-    first, second = (Pipeline(graph, Options(kernels="portable", narrow=narrow)) for _ in range(2))
+    options = Options(kernels="portable", narrow=narrow, forms="gpu" if narrow else None)
+    first, second = (Pipeline(graph, options) for _ in range(2))
     first([ids])
     restore(second, store(first), "here")
     assert (second([ids])[0].tolist(), second.compilations) == ([0, 1], 0)

@@ -12,9 +12,12 @@ from typer.testing import CliRunner
 
 import sparsejit
 from jax_kernels import native
+from jax_kernels.padded import platforms
 from jax_kernels.runtime.routes import Route
 from jax_kernels.runtime.staging.tensor import RULES
 from sparsejit.cli import app
+from sparsejit.conformance.compare.running import poisoned_portable
+from sparsejit.conformance.suites import recorded_suite
 from sparsejit.conformance.suites.generated import running
 from sparsejit.conformance.suites.generated.recipes import Recipe, generate
 from sparsejit.conformance.suites.table import Context
@@ -157,11 +160,30 @@ def test_check_leaves_a_default_to_tensorflow(tmp_path, monkeypatch):
 def test_a_generated_graph_takes_every_route(context):
     results = list(running.run(Recipe("ops", "SparseReorder", 0, 0, requests=1), context))
     assert [result.status for result in results] == ["pass"]
-    assert set(results[0].routes) >= {
-        f"{Route.NATIVE_PACKER} (native kernels and defaults)",
-        f"{Route.PORTABLE_PACKER} (portable kernels and poisoned padding)",
+    assert {route.split(" kernels")[0] for route in results[0].routes} >= {
+        f"{Route.NATIVE_PACKER} (native",
+        f"{Route.PORTABLE_PACKER} (portable",
         Route.EVALUATORS,
     }
+
+
+@pytest.mark.usefixtures("unshrunk")
+@pytest.mark.parametrize("platform", ["cpu", "gpu", "tpu"])
+def test_a_fault_in_one_platforms_forms_is_caught_and_replayed(context, monkeypatch, platform):
+    rule = RULES["arg_reduce"]
+
+    def faulty(*operands, **attrs):
+        y = rule(*operands, **attrs)
+        wrong = (native.chosen(), platforms.known()) == ("portable", platform)
+        return dataclasses.replace(y, source=y.data + wrong)
+
+    monkeypatch.setitem(RULES, "arg_reduce", faulty)
+    numbers = {poisoned_portable(None, f"ArgMax#{n} 0")[0].forms: n for n in range(20)}
+    number = numbers[None if platform == "cpu" else platform]
+    results = running.run(Recipe("ops", "ArgMax", 0, number, requests=3), context)
+    assert "mismatch" in [result.status for result in results]
+    [case] = recorded_suite.cases(dataclasses.replace(context, models=context.failures))
+    assert [result.status for result in case.run()] == ["mismatch"]
 
 
 @pytest.mark.usefixtures("unshrunk")

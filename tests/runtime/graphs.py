@@ -54,9 +54,9 @@ def assert_same_runs(run, reference, cases):
 
 
 def assert_jit_agrees(graph, cases, kernels="native", demoted=()):
+    on_a_gpu = {"narrow": True, "forms": "gpu"} if kernels == "portable" else {}
     executable = Pipeline(
-        graph,
-        Options(kernels=kernels, narrow=kernels == "portable", poison=True, smallest_bucket=8),
+        graph, Options(kernels=kernels, poison=True, smallest_bucket=8, **on_a_gpu)
     )
     assert_same_runs(executable, Interpreter(graph, bind_host_op), cases)
     assert [node.op for node in executable.demoted] == list(demoted)

@@ -38,8 +38,8 @@ def main():
         ((4,), ("model",)),
     ]:
         mesh = jax.make_mesh(shape, names)
-        as_on_accelerators = shape == (2, 2)
-        run = Pipeline(graph, Options(mesh, narrow=as_on_accelerators, poison=True))
+        as_on_gpus = {"narrow": True, "forms": "gpu"} if shape == (2, 2) else {}
+        run = Pipeline(graph, Options(mesh, poison=True, **as_on_gpus))
         assert_same_runs(run, Interpreter(graph), cases)
         runner = run.stages[0].seats.in_order[0].runner
         share = -(-ROWS // mesh.shape.get("model", 1))

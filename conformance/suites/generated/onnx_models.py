@@ -7,11 +7,10 @@ from pathlib import Path
 
 import onnx
 
-from jax_kernels import native
 from jax_kernels.runtime import Options
 from sparsejit.conformance.compare.comparison import Rules
 from sparsejit.conformance.compare.results import Result
-from sparsejit.conformance.compare.running import poisoned, read_model
+from sparsejit.conformance.compare.running import poisoned_variants, read_model
 from sparsejit.conformance.compare.trials import Candidate, Trial
 from sparsejit.conformance.oracles.subjects import OnnxModel
 from sparsejit.conformance.suites.table import Context
@@ -29,8 +28,7 @@ def judge_model(
 ) -> Iterator[Result]:
     """A result for each request, which runs poisoned, as loaded and in NumPy."""
     subject = OnnxModel(data := model.SerializeToString())
-    kinds = dict.fromkeys([native.chosen(), "portable"])
-    variants = [*(poisoned(context.device, kind) for kind in kinds), Options(context.device)]
+    variants = [*poisoned_variants(context.device, title), Options(context.device)]
     with tempfile.TemporaryDirectory(prefix="sparsejit-") as scratch:
         (path := Path(scratch, "model.onnx")).write_bytes(data)
         candidate = Candidate(read_model(path, None), variants)

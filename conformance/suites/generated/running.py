@@ -15,7 +15,7 @@ from sparsejit.conformance.compare.answers import Answer
 from sparsejit.conformance.compare.comparison import Rules
 from sparsejit.conformance.compare.recordings import save_recording
 from sparsejit.conformance.compare.results import Result
-from sparsejit.conformance.compare.running import poisoned, read_model
+from sparsejit.conformance.compare.running import poisoned_variants, read_model
 from sparsejit.conformance.compare.trials import Candidate, Trial
 from sparsejit.conformance.suites.generated.known import Mismatch, explain
 from sparsejit.conformance.suites.generated.large import elements_for
@@ -119,14 +119,15 @@ def _trials(
 ) -> list[Trial]:
     """Each request, run in as many ways as are worth their compilations."""
     defaults = Options(context.device)
-    first = defaults if recipe.elements else poisoned(context.device, defaults.kernels)
+    variants = poisoned_variants(context.device, f"{recipe.title} {recipe.seed}")
+    first = defaults if recipe.elements else variants[0]
     with native.noting_use() as used:
         candidate = Candidate(front_end, [first])
         trials = [Trial(candidate, candidate.read(each.feeds), rules) for each in requests]
-    # If nothing in it has a native form, the portable kernels would give the very same programs.
+    # If nothing in it has a native form, the portable kernels are not worth compiling again.
     on_host = any(route.startswith(Route.HOST) for trial in trials for route in trial.routes)
     if first.kernels == "native" and ("kernels" in used or on_host):
-        portable = Session(front_end, poisoned(context.device, "portable"))
+        portable = Session(front_end, variants[-1])
         for trial in trials:
             trial.run_on(portable)
     if first != defaults:

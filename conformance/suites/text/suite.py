@@ -14,11 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from jax_kernels import native
 from sparsejit.conformance.compare.answers import Answer
 from sparsejit.conformance.compare.comparison import Rules
 from sparsejit.conformance.compare.results import Result
-from sparsejit.conformance.compare.running import poisoned, read_model
+from sparsejit.conformance.compare.running import poisoned_variants, read_model
 from sparsejit.conformance.compare.trials import Candidate, Trial
 from sparsejit.conformance.suites.table import Case, Context
 from sparsejit.converter.ir import Array
@@ -75,8 +74,7 @@ def _replay(
 ) -> Iterator[Result]:
     with tempfile.TemporaryDirectory(prefix="sparsejit-") as scratch:
         model, requests = unpack(archive, name, Path(scratch))
-        kernels = dict.fromkeys([native.chosen(), "portable"])
-        variants = [poisoned(context.device, each) for each in kernels]
+        variants = poisoned_variants(context.device, title)
         candidate = Candidate(read_model(model, None), variants)
         command = context.command("--only", "text", "--match", title)
         for number, (inputs, want) in enumerate(requests[:count]):

@@ -116,8 +116,7 @@ class _Function:
 
     def compile(self, name: str, needing_exact: frozenset[int]) -> Program:
         platform = self._weights.device.platform
-        # Conformance asks for a narrow program on the CPU, and so tests the forms of a GPU.
-        forms = "gpu" if self._options.narrow and platform == "cpu" else platform
+        forms = (self._options.forms or platform) if platform == "cpu" else platform
         with (
             staging_settings(self._options.kernels),
             self._weights.placing(),

@@ -44,6 +44,7 @@ def stamp(weights: Weights, options: Options) -> dict[str, str]:
         options.poison,
         options.exact,
         options.narrow,
+        options.forms,
         limits.max_loop_turns(),
     )
     return {
