@@ -12,6 +12,7 @@ from sparsejit.converter.onnx.operands import require_choice
 from sparsejit.converter.onnx.registry import lowers
 
 _CASED_BELOW = 0x20000  # no later plane of Unicode has letters with case
+_ASCII_LOCALES = ("C", "POSIX")
 
 
 @lowers("StringConcat")
@@ -42,22 +43,22 @@ def split(x: Value, *, delimiter: bytes = b"", maxsplit: int = -1) -> list[Value
 
 
 @functools.cache
-def _cases(case: str) -> dict[int, int]:
+def _cases(case: str, below: int) -> dict[int, int]:
     """Unicode's simple case mapping: one character to one, whatever stands beside it."""
 
     def changed(letter: str) -> str:
         forms = (letter.lower()[0],) if case == "LOWER" else (letter.upper(), letter.title())
         return next((form for form in forms if len(form) == 1), letter)
 
-    pairs = ((point, ord(changed(chr(point)))) for point in range(_CASED_BELOW))
+    pairs = ((point, ord(changed(chr(point)))) for point in range(below))
     return {old: new for old, new in pairs if old != new}
 
 
-def _in_case(words: Value, case: str) -> Value:
+def _in_case(words: Value, cases: dict[int, int]) -> Value:
     """As C's towlower and towupper, which onnxruntime uses. TensorFlow's ops turn ß into SS."""
     old, new = (
         ir.constant(np.array([chr(point).encode() for point in points], ir.STRING))
-        for points in zip(*_cases(case).items(), strict=True)
+        for points in zip(*cases.items(), strict=True)
     )
     changed: Value
     changed, _, _ = ir.tokenizers.replace_characters(
@@ -75,22 +76,22 @@ def normalize(
     locale: str = "",
     stopwords: tuple[bytes, ...] = (),
 ) -> Value:
-    if not locale.startswith("en") and locale not in ("", "C", "C.UTF-8"):
+    if not locale.startswith("en") and locale not in ("", "C.UTF-8", *_ASCII_LOCALES):
         raise Unsupported(f"locale {locale!r}")
     require_choice("case_change_action", case_change_action, ("NONE", "LOWER", "UPPER"))
+    cased_below = 0x80 if locale in _ASCII_LOCALES else _CASED_BELOW
     words = ir.with_rank(x, 1) if x.rank < 2 else ir.squeeze(ir.with_rank(x, 2), axes=(0,))
     ir.check(ir.dim(words, 0) > 0, message="it needs at least one string")
     if stopwords:
         compared = words
         if not is_case_sensitive:
-            stopwords = tuple(
-                word.decode().translate(_cases("LOWER")).encode() for word in stopwords
-            )
-            compared = _in_case(words, "LOWER")
+            lower = _cases("LOWER", cased_below)
+            stopwords = tuple(word.decode().translate(lower).encode() for word in stopwords)
+            compared = _in_case(words, lower)
         keys = ir.constant(np.array(sorted(set(stopwords)), ir.STRING))
         words = ir.gather(words, ir.nonzero_positions(key_positions(keys, compared) < 0))
     if case_change_action != "NONE":
-        words = _in_case(words, case_change_action)
+        words = _in_case(words, _cases(case_change_action, cased_below))
     # Where no word is left, the result is one empty string.
     words = ir.pad_axis(words, 0, 0, ir.maximum(1 - ir.dim(words, 0), 0), b"")
     return words if x.rank == 1 else words[None]

@@ -67,6 +67,7 @@ def _normalizer(rng: Rng) -> Sample:
         case_change_action=pick(rng, ["LOWER", "UPPER", "NONE"]),
         is_case_sensitive=pick(rng, [0, 1]),
         stopwords=pick(rng, [None, ["a", "É", "ab"]]),
+        locale=pick(rng, [None, None, "C", "POSIX"]),
     )
     model = model_of("string[n] x", [step])
     return Sample(model, lambda rows: {"x": _texts(rng, [rows], _CHARACTERS)})
