@@ -1,15 +1,20 @@
-"""Unicode's normalization forms, by Python's own tables."""
+"""Unicode's normalization forms.
+
+Python's own tables are as old as the interpreter, so a model's answers would depend on it, and
+lack characters that tensorflow-text knows.
+"""
 
 import functools
-import unicodedata
 from functools import partial
-from typing import Literal, NamedTuple, cast
+from typing import NamedTuple
+
+import regex
+import unicodedata2 as unicodedata
 
 from jax_kernels.host.arrays import Routine, map_strings
 from sparsejit.converter.unicode import characters
 
 _FOLDED = "NFKC_Casefold"
-_Form = Literal["NFC", "NFD", "NFKC", "NFKD"]
 
 
 class Tables(NamedTuple):
@@ -34,17 +39,27 @@ def normalizer(form: str, replace_invalid: bool) -> Routine:
 
 def _normalize(form: str, text: str) -> str:
     if form == _FOLDED:
-        return unicodedata.normalize("NFC", text.translate(_foldings()))
-    return unicodedata.normalize(cast(_Form, form), text)
+        form, text = "NFC", text.translate(_foldings())
+    return unicodedata.normalize(form, text)
+
+
+def _newer_cases() -> dict[int, str]:
+    """The case folding of letters that are too new for `str.casefold`."""
+    folding = characters(r"\p{Changes_When_Casefolded}")
+    cased = map(str.casefold, characters(r"\p{Changes_When_Casemapped}"))
+    folded = " ".join(x for x in cased if x not in folding)
+    partners = {x: regex.search(f"(?fi){x}", folded) for x in folding if x.casefold() == x}
+    return {ord(x): partner[0] for x, partner in partners.items() if partner}
 
 
 @functools.cache
 def _foldings() -> dict[int, str]:
     """NFKC_Casefold of each character that it changes, as the standard derives it."""
     ignorable = dict.fromkeys(map(ord, characters(r"\p{Default_Ignorable_Code_Point}")))
+    changes = _newer_cases() | ignorable
 
     def fold(text: str) -> str:
-        folded = unicodedata.normalize("NFKC", text.casefold().translate(ignorable))
+        folded = unicodedata.normalize("NFKC", text.casefold().translate(changes))
         return text if folded == text else fold(folded)
 
     changing = characters(r"\p{NFKC_QC=N}\p{Changes_When_Casefolded}\p{DI}")
@@ -64,10 +79,11 @@ def tables(form: str) -> Tables:
 @functools.cache
 def _compositions() -> list[str]:
     def pair(whole: str) -> str:
-        if listed := unicodedata.decomposition(whole):
-            return "".join(chr(int(part, 16)) for part in listed.split())
-        letters = unicodedata.normalize("NFD", whole)  # Hangul's pairs are not listed.
-        return unicodedata.normalize("NFC", letters[:-1]) + letters[-1]
+        listed = unicodedata.decomposition(whole).split()
+        if len(listed) == 2:
+            return "".join(chr(int(part, 16)) for part in listed)
+        letters = unicodedata.normalize("NFD", whole)  # Hangul is not listed in pairs.
+        return _normalize("NFC", letters[:-1]) + letters[-1]
 
     pairs = ((pair(whole), whole) for whole in characters(r"\p{NFD_QC=N}"))
     return [two + x for two, x in pairs if len(two) == 2 and unicodedata.normalize("NFC", two) == x]
