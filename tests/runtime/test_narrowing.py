@@ -206,3 +206,11 @@ def test_a_warmed_program_turns_away_a_large_value(mode):
         assert run([np.array([large, 1])])[0].tolist() == [3 * large, 3]
         run.compiler.wait()
     assert {program.narrow_inputs for program in run.stages[0].programs} == {(0,), ()}
+
+
+def test_a_token_passes_through():
+    def function(x):
+        lax.after_all(lax.create_token(), jax.jit(lax.create_token)())
+        return [x + 3]
+
+    assert jax.jit(lambda x: narrowed(function, x))(np.int32(0)) == [3]

@@ -66,7 +66,7 @@ class _Value:
 
     def __init__(self, array: Any, dtype: Any, interval: Interval | None = None) -> None:
         self.dtype, self.interval = dtype, bounded(interval, dtype)
-        self._first, self._arrays = array, {array.dtype: array}
+        self._first, self._arrays = array, {_dtype_of(array): array}
 
     @classmethod
     def of_constant(cls, constant: Any, dtype: Any) -> "_Value":
@@ -116,7 +116,12 @@ def _run(closed: ClosedJaxpr, arguments: Sequence[_Value]) -> list[_Value]:
 
 
 def _dtype(atom: Any) -> Any:
-    return atom.aval.dtype
+    return _dtype_of(atom.aval)
+
+
+def _dtype_of(x: Any) -> Any:
+    """None for what is no array, such as a token."""
+    return getattr(x, "dtype", None)
 
 
 def _apply(equation: JaxprEqn, operands: list[_Value]) -> list[_Value]:
@@ -196,7 +201,8 @@ def _body(closed: ClosedJaxpr, known: Sequence[Interval]) -> tuple[ClosedJaxpr, 
 
     def function(*arrays: Any) -> list[Any]:
         values = [
-            _Value(x, x.dtype, known[i] if i < len(known) else None) for i, x in enumerate(arrays)
+            _Value(x, _dtype_of(x), known[i] if i < len(known) else None)
+            for i, x in enumerate(arrays)
         ]
         results = _run(closed, values)
         found.extend(x.interval for x in results)
