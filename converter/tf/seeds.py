@@ -49,9 +49,11 @@ class Seeds:
 
 
 def _holds_a_seed(variable: Variable, op: str) -> bool:
-    if op != "AssignVariableOp":
-        return op == "RngReadAndSkip"
-    state = dereference(variable.contents)
-    if not isinstance(state, Value):
+    if op not in ("AssignVariableOp", "RngReadAndSkip"):
         return False
-    return ir.is_integer(state.dtype) and state.shape == _KERAS_STATE_SHAPE
+    # One that was never set is made anew by each lowering, so it could never become known.
+    if not isinstance(state := dereference(variable.contents), Value):
+        return False
+    return op == "RngReadAndSkip" or (
+        ir.is_integer(state.dtype) and state.shape == _KERAS_STATE_SHAPE
+    )

@@ -85,3 +85,14 @@ def test_a_seed_that_another_signature_shows_may_not_advance(tmp_path):
     tf.saved_model.save(root, str(tmp_path), signatures)
     with pytest.raises(sparsejit.UnsupportedOpError, match=DEPENDS):
         sparsejit.load(tmp_path, "step")
+
+
+def test_a_generator_that_was_never_set_is_refused(tmp_path):
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [3], name="x")
+        state = tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[3], shared_name="state")
+        with tf.control_dependencies([tf.raw_ops.RngReadAndSkip(resource=state, alg=1, delta=1)]):
+            tf.identity(x, "y")
+    (tmp_path / "m.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    with pytest.raises(sparsejit.UnsupportedOpError, match="RngReadAndSkip"):
+        sparsejit.load(tmp_path / "m.pb", outputs="y")
