@@ -41,6 +41,13 @@ _GENERATORS = {
     for suite, tables in {"ops": ops.TABLES, "programs": programs.TABLES}.items()
 }
 
+# A graph with any of these needs a SavedModel.
+_SAVED_COLLECTIONS = (
+    v1.GraphKeys.GLOBAL_VARIABLES,
+    v1.GraphKeys.TABLE_INITIALIZERS,
+    v1.GraphKeys.ASSET_FILEPATHS,
+)
+
 
 def build(recipe: Recipe, parent: Path) -> Batch:
     generator = _GENERATORS[recipe.suite].get(recipe.name)
@@ -101,7 +108,7 @@ def _graph_for(
         graph.add_to_collection(FOLDER, str(folder))
         inputs, outputs = _apply(first.op, calls[0])
         graph.clear_collection(FOLDER)
-        stateful = bool(v1.global_variables() or graph.get_collection("table_initializer"))
+        stateful = any(map(graph.get_collection, _SAVED_COLLECTIONS))
         names = [[x.op.name if stateful else x.name for x in each] for each in (inputs, outputs)]
         model = folder / ("model" if stateful else "model.pb")
         if stateful:

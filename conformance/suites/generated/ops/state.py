@@ -85,7 +85,18 @@ def _table_that_a_session_cannot_hold(d: Draw) -> Call:
     return through(function, d.tensor(d.shape(), "string"))
 
 
+def _asset_file(d: Draw) -> Call:
+    text = d.pick("", "a", "a\nb\n", "é\0 12\r\n")
+
+    def function(x: Any) -> Any:
+        contents = raw_op("ReadFile", asset(text))
+        return contents, tf.strings.join([x, contents])
+
+    return through(function, d.tensor(d.shape(), "string"))
+
+
 CASES: Table = {
+    "ReadFile": _asset_file,
     """Variable VariableV2 Assign IsVariableInitialized VarHandleOp ReadVariableOp VariableShape
     VarIsInitializedOp DisableCopyOnRead AssignVariableOp RestoreV2""": _variable,
     "AnonymousHashTable MutableDenseHashTable": _table_that_a_session_cannot_hold,
