@@ -18,6 +18,9 @@ from sparsejit.conformance.suites.table import Case, Context
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.loading import write_model
 
+_STORED = "again from a .sjit file"
+_NOT_STORED = "not from a .sjit file: lowered for each request"
+
 
 def cases(context: Context) -> list[Case]:
     if context.models is None:
@@ -37,8 +40,11 @@ def _replay(folder: Path, context: Context, alone: bool) -> Iterator[Result]:
     inputs = {**recording.request.inputs(front_end.inputs), **recording.empty_inputs}
     trial = Trial(candidate, candidate.read(inputs), recording.rules)
     result = trial.against("recording", recording.answer, trial.rules)
-    if not result.failed and candidate.first.has_single_graph:
+    if not result.failed and not candidate.first.has_single_graph:
+        result = replace(result, routes=(*result.routes, _NOT_STORED))
+    elif not result.failed:
         stored = _replay_stored(candidate, inputs, recording.answer, trial.rules)
+        result = replace(result, routes=(*result.routes, _STORED))
         result = replace(stored, variant="a round trip through .sjit") if stored.failed else result
     yield replace(result, replay=context.command("--replay", folder)) if result.failed else result
 

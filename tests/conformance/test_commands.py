@@ -13,6 +13,7 @@ from jax.experimental import checkify
 from typer.testing import CliRunner
 
 import sparsejit
+from jax_kernels.runtime import Session
 from jax_kernels.runtime.staging.tensor import RULES
 from sparsejit.cli import app
 from sparsejit.conformance.checking import check_model
@@ -45,6 +46,14 @@ def test_true_recordings_pass(recorded, tmp_path):
     assert result.exit_code == 0, result.output
     found = json.loads((tmp_path / "r").read_text())["results"]
     assert [(r["case"], r["status"]) for r in found] == [(f"chain-{n}", "pass") for n in (1, 2, 3)]
+    assert "again from a .sjit file" in result.stdout
+
+
+def test_a_recording_that_cannot_be_converted_says_so(recorded, monkeypatch):
+    monkeypatch.setattr(Session, "has_single_graph", False)
+    result = run("conformance", "--replay", recorded / "chain-2")
+    assert result.exit_code == 0, result.output
+    assert "not from a .sjit file: lowered for each request" in result.stdout
 
 
 def test_one_value_off_by_a_hundredth_fails(recorded, tmp_path):
