@@ -14,6 +14,7 @@ from benchmarks.kernel_peers import optional
 from benchmarks.subjects import Request, Subject
 from sparsejit.conformance.oracles.subjects import TfGraph, TfSavedModel, Unavailable
 from sparsejit.converter import ir
+from sparsejit.converter.ir.graph import part_names_in_file
 from sparsejit.converter.onnx.tensors import as_stored, as_text
 
 _ERRORS_ONLY = 3
@@ -52,8 +53,8 @@ def _tensorflow_names(model: sparsejit.Model) -> dict[str, str]:
     """TensorFlow 2 knows the parts of a sparse argument as x, x_1 and x_2."""
     names: dict[str, str] = {}
     for name, spec in model.inputs.items():
-        parts = ir.part_names({name: spec})
-        names.update(zip(parts, (spec.sparse and spec.aliases) or parts, strict=True))
+        parts = part_names_in_file({name: spec})
+        names.update(zip(parts, (spec.sparse and spec.aliases) or parts.values(), strict=True))
     return names
 
 
@@ -120,9 +121,11 @@ def _onnxruntime(name: str, path: Path, model: sparsejit.Model, threads: int = 0
     options.intra_op_num_threads = threads
     options.log_severity_level = _ERRORS_ONLY  # or it warns of converters' shapes at each call
     session, fetches = runtime.InferenceSession(path, options), ir.part_names(model.outputs)
+    in_file = part_names_in_file(model.inputs)
 
     def bind(request: Request) -> Callable[[], Any]:
-        return functools.partial(session.run, fetches, {k: as_text(x) for k, x in request.items()})
+        feeds = {in_file.get(name, name): as_text(x) for name, x in request.items()}
+        return functools.partial(session.run, fetches, feeds)
 
     def as_array(result: Any) -> np.ndarray:
         is_zipped = isinstance(result, list)

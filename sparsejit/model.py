@@ -13,12 +13,26 @@ from sparsejit import pickling
 from sparsejit.converter import loading
 from sparsejit.converter.errors import InputError, ModelError
 from sparsejit.converter.ir import Spec
+from sparsejit.converter.ir.graph import as_in_file
 from sparsejit.converter.lowering import FrontEnd
 from sparsejit.converter.stored import StoredModule
 
 if TYPE_CHECKING:
     from sparsejit.scoring.frames import FrameReader
     from sparsejit.shrinking import TablesReport
+
+
+class _Inputs(dict[str, Spec]):
+    """Also finds an input under the number that TensorFlow gave it, such as `args_0`."""
+
+    def __missing__(self, key: str) -> Spec:
+        return as_in_file(self)[key]
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or key in as_in_file(self)
+
+    def get(self, key: str, default: Any = None, /) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
 
 
 class Model:
@@ -36,7 +50,7 @@ class Model:
     @property
     def inputs(self) -> dict[str, Spec]:
         """Each input's `dtype`, its `shape` (None where unknown), and whether it is `sparse`."""
-        return self._session.inputs
+        return _Inputs(self._session.inputs)
 
     @property
     def outputs(self) -> dict[str, Spec]:

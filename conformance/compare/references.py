@@ -12,7 +12,7 @@ from sparsejit.conformance.oracles import OnnxModel, Oracles, Subject, TfGraph, 
 from sparsejit.converter import ir, passes
 from sparsejit.converter.errors import ModelError, UnsupportedOpError
 from sparsejit.converter.ir import Array, Module
-from sparsejit.converter.ir.graph import SPARSE_PARTS
+from sparsejit.converter.ir.graph import SPARSE_PARTS, part_names_in_file
 from sparsejit.converter.lowering import FrontEnd, lower_for
 from sparsejit.converter.tf.files.folder import SAVED_MODEL_FILES, find_model
 from sparsejit.converter.tf.importer import TfFrontEnd
@@ -36,14 +36,14 @@ class Original:
 
     def feeds(self, arrays: Arrays) -> dict[str, Array]:
         """Under the file's names: TensorFlow 2 has a sparse `x` as `x`, `x_1` and `x_2`."""
-        renamed = {
-            f"{name}/{part}": alias
-            for name, spec in self.front_end.inputs.items()
-            if spec.sparse
-            for part, alias in zip(SPARSE_PARTS, spec.aliases, strict=False)
-        }
+        renamed = part_names_in_file(self.front_end.inputs)
         if isinstance(self.front_end, TfFrontEnd):
-            renamed |= self.front_end.signature.names_in_file
+            renamed |= {
+                f"{name}/{part}": alias
+                for name, spec in self.front_end.inputs.items()
+                if spec.sparse
+                for part, alias in zip(SPARSE_PARTS, spec.aliases, strict=False)
+            }
         # A GraphDef has its own defaults, and our reading of them is under test too.
         specs = self.front_end.inputs if isinstance(self.subject, TfGraph) else {}
         return {
@@ -101,7 +101,9 @@ class Exported:
     def _run(self, export: OnnxModel | str, arrays: Arrays, names: list[str]) -> Answer:
         if isinstance(export, str):
             return Answer("unavailable", message=export)
-        answer = self._oracles.run(export, arrays, [_OUTPUT + name for name in names])
+        in_file = part_names_in_file(self._front_end.inputs)
+        feeds = {in_file[name]: array for name, array in arrays.items()}
+        answer = self._oracles.run(export, feeds, [_OUTPUT + name for name in names])
         outputs = {name.removeprefix(_OUTPUT): x for name, x in answer.outputs.items()}
         keys = {name.removeprefix(_OUTPUT): x for name, x in answer.keys.items()}
         return replace(answer, outputs=outputs, keys=keys)

@@ -192,6 +192,7 @@ class Spec:
     default: Array | None = field(default=None, compare=False)  # makes an input optional
     dim_names: tuple[str | None, ...] = ()
     keys: Keys | None = None  # of a ZipMap output: the class of each column
+    name_in_file: str | None = None  # of an input that TensorFlow numbered, and we name better
 
     def part_types(self) -> list[TensorType]:
         if not self.sparse:
@@ -214,6 +215,20 @@ def part_names(specs: Mapping[str, Spec]) -> list[str]:
         for name, spec in specs.items()
         for part in ([f"{name}/{p}" for p in SPARSE_PARTS] if spec.sparse else [name])
     ]
+
+
+def as_in_file(specs: Mapping[str, Spec]) -> dict[str, Spec]:
+    """The same inputs under the names that their model's file has for them."""
+    return {spec.name_in_file or name: spec for name, spec in specs.items()}
+
+
+def part_names_in_file(specs: Mapping[str, Spec]) -> dict[str, str]:
+    return dict(zip(part_names(specs), part_names(as_in_file(specs)), strict=True))
+
+
+def has_distinct_names(specs: Mapping[str, Spec]) -> bool:
+    """Whether they are still as many under their names in the file."""
+    return len(set(part_names(as_in_file(specs)))) == len(set(part_names(specs)))
 
 
 class CompiledPrograms(NamedTuple):

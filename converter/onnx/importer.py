@@ -71,8 +71,11 @@ class OnnxFrontEnd:
 
     def lower(self, known: Known) -> Module:
         scope = Scope(Conversion(self.model, self._custom), self.model.opsets)
+        ours = dict(zip(ir.part_names(self._flat), ir.part_names(self.inputs), strict=True))
+        told = {name: known[our] for name, our in ours.items() if our in known}
         with ir.Builder().active() as builder:
-            values, open_inputs = declare_inputs(self._flat, known)
+            values, open_inputs = declare_inputs(self._flat, told)
+            open_inputs = {value: ours[name] for value, name in open_inputs.items()}
             scope.values.update(dict.fromkeys(self.model.graph.inputs, Refused()))
             scope.values.update(self.model.graph.stored)
             for name, spec in self._flat.items():

@@ -19,7 +19,12 @@ METADATA_KEY = "sparsejit.interface"
 def describe(module: Module) -> str:
     def entries(specs: Mapping[str, Spec]) -> dict[str, Any]:
         return {
-            name: {"sparse": spec.sparse, "shape": spec.shape, "aliases": spec.aliases}
+            spec.name_in_file or name: {
+                "name": name,
+                "sparse": spec.sparse,
+                "shape": spec.shape,
+                "aliases": spec.aliases,
+            }
             for name, spec in specs.items()
             if spec.sparse or spec.aliases
         }
@@ -60,7 +65,18 @@ def restore(flat: Mapping[str, Spec], description: str | None, role: str) -> dic
                 name, spec = stem, whole
         specs[name] = spec
         place += len(spec.part_types()) if name != names[place] else 1
-    return specs
+    return _with_better_names(specs, entries)
+
+
+def _with_better_names(specs: dict[str, Spec], entries: Mapping[str, Any]) -> dict[str, Spec]:
+    named: dict[str, Spec] = {}
+    for name, spec in specs.items():
+        better = field(entries[name], "name", str | None) if name in entries else None
+        if better and better != name and name in spec.aliases:
+            named[better] = dataclasses.replace(spec, name_in_file=name)
+        else:
+            named[name] = spec
+    return named if len(set(ir.part_names(named))) == len(ir.part_names(specs)) else specs
 
 
 def _aliases(entry: Any) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, TypeVar
 from sparsejit.converter import ir, limits
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Graph, Module, Node, Source, Spec, TensorType, Value
-from sparsejit.converter.ir.graph import CompiledPrograms
+from sparsejit.converter.ir.graph import CompiledPrograms, has_distinct_names
 from sparsejit.converter.sjit.container import ContainerReader
 from sparsejit.converter.sjit.schema import checked_attributes, dtype_field, field, shape_field
 from sparsejit.converter.sjit.tensors import read_tensor
@@ -89,7 +89,7 @@ class _Decoder:
 
     def _specs(self, entries: list[Any]) -> dict[str, Spec]:
         specs = {field(entry, "name", str): self._spec(entry) for entry in entries}
-        if len(specs) < len(entries):
+        if len(specs) < len(entries) or not has_distinct_names(specs):
             raise ModelError("two inputs, or two outputs, have the same name")
         return specs
 
@@ -104,6 +104,7 @@ class _Decoder:
             default,
             tuple(field(entry, "dim_names", list[str | None])),
             None if keys is None else tuple(keys),
+            field(entry, "name_in_file", str | None),
         )
         if keys is not None and not _has_a_key_for_each_column(spec, keys):
             raise ModelError(f"the keys of '{entry['name']}' do not name the columns of {spec}")

@@ -61,6 +61,7 @@ class _Encoder:
         }
 
     def _spec(self, name: str, spec: Spec) -> dict[str, Any]:
+        optional = {"keys": spec.keys, "name_in_file": spec.name_in_file}
         return {
             "name": name,
             **_type(spec),
@@ -68,7 +69,7 @@ class _Encoder:
             "aliases": spec.aliases,
             "default": None if spec.default is None else self._tensor(spec.default),
             "dim_names": spec.dim_names,
-        } | ({} if spec.keys is None else {"keys": spec.keys})
+        } | {key: value for key, value in optional.items() if value is not None}
 
     def _graph(self, graph: Graph) -> dict[str, Any]:
         defined = [*graph.inputs, *(output for node in graph.nodes for output in node.outputs)]

@@ -74,6 +74,8 @@ class TfFrontEnd:
         self._seeds: Mapping[Variable, Refused] = {}  # those that it is known to advance
         self._obstacles: list[Obstacle] = []
         self.inputs = self._specs("input", self.signature.inputs, self._input_spec)
+        for name in self.inputs.keys() & (in_file := self.signature.names_in_file):
+            self.inputs[name] = dataclasses.replace(self.inputs[name], name_in_file=in_file[name])
         self.outputs = self._specs("output", self.signature.outputs, _spec)
 
     def _specs(

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnxruntime
 import pyarrow as pa
 import pytest
 import tensorflow as tf
@@ -14,7 +15,7 @@ from jax_kernels.runtime import Options
 from sparsejit.cli import app
 from sparsejit.conformance.compare.references import original_of
 from sparsejit.conformance.compare.running import read_model
-from sparsejit.converter import serving
+from sparsejit.converter import ir, serving
 from sparsejit.server.signatures import Signature
 
 CLICKS, VIEWS = (tf.sparse.from_dense(x) for x in ([[0.0, 1], [2, 0]], [[3.0, 0], [0, 0]]))
@@ -93,6 +94,49 @@ def test_the_server_and_the_oracle_know_the_files_names(saved):
     np.testing.assert_allclose(signature(flat)["y"], want, atol=1e-6)
     parts = {part: None for part, _ in signature.session.read.parts().values()}
     assert original_of(path, front_end, None).feeds(parts).keys() == flat.keys()
+
+
+def test_the_numbered_names_are_keys_of_the_inputs(saved, tmp_path):
+    sparsejit.load(saved[0]).save(tmp_path / "m.sjit")
+    for path in saved[0], tmp_path / "m.sjit":
+        inputs = sparsejit.load(path).inputs
+        numbered = [name for name in saved[2] if name in inputs]
+        assert [inputs[name] for name in numbered] == [*map(inputs.get, numbered)]
+        assert {inputs[name] for name in numbered} == set(inputs.values())
+        assert len(numbered) == len(inputs) == 5
+        assert "args_0_99" not in inputs and inputs.get("args_0_99") is None
+        with pytest.raises(KeyError, match="args_0_99"):
+            inputs["args_0_99"]
+
+
+@pytest.mark.parametrize("saved", ["list"], indirect=True)
+def test_the_numbered_names_warm_up_and_trace(saved):
+    path, want, flat = saved
+    model = sparsejit.load(path)
+    model.warm_up(flat, 1)
+    fn, params = model.as_jax(flat)
+    np.testing.assert_allclose(fn(params, flat)["y"], want, atol=1e-6)
+
+
+@pytest.mark.parametrize("saved", ["list"], indirect=True)
+def test_an_export_keeps_the_numbered_names(saved, tmp_path):
+    path, want, flat = saved
+    model = sparsejit.load(path)
+    model.save(exported := tmp_path / "m.onnx")
+    feeds = {}
+    for name in filter(model.inputs.__contains__, flat):
+        spec = model.inputs[name]
+        parts = spec.aliases if spec.sparse else [name]
+        feeds |= zip(ir.part_names({name: spec}), map(flat.get, parts), strict=True)
+    [got] = onnxruntime.InferenceSession(exported).run(["y"], feeds)
+    np.testing.assert_allclose(got, want, atol=1e-6)
+    again = sparsejit.load(exported)
+    assert again.inputs == model.inputs
+    for request in GIVEN, flat, feeds:
+        np.testing.assert_allclose(again(request)["y"], want, atol=1e-6)
+    front_end = read_model(exported, None)
+    parts = dict.fromkeys(ir.part_names(front_end.inputs))
+    assert original_of(exported, front_end, None).feeds(parts).keys() == feeds.keys()
 
 
 def test_a_name_that_the_file_gives_to_another_input_is_not_taken(tmp_path):

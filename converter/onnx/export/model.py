@@ -12,6 +12,7 @@ from sparsejit.converter import ir
 from sparsejit.converter.atomic import atomic_path
 from sparsejit.converter.errors import ModelError
 from sparsejit.converter.ir import Array, Module, Spec, TensorType
+from sparsejit.converter.ir.graph import as_in_file
 from sparsejit.converter.lowering import Unsupported
 from sparsejit.converter.onnx import interface, maps
 from sparsejit.converter.onnx.export.primitives import IR_VERSION, OPSETS
@@ -55,10 +56,11 @@ def write_onnx(
 def _build(module: Module) -> tuple[ModelProto, dict[str, Array]]:
     """The model without its initializers, and those."""
     graph = read_in_place(module.graph)  # or a runtime would widen small tables as it loads
-    inputs = _declarations(module.inputs, graph.inputs)
+    specs = as_in_file(module.inputs)  # programs feed an export by these names
+    inputs = _declarations(specs, graph.inputs)
     outputs = _declarations(module.outputs, graph.outputs)
     weights = [value for value in graph.stored_values() if value.weight_name is not None]
-    defaults = {name: s.default for name, s in module.inputs.items() if s.default is not None}
+    defaults = {name: s.default for name, s in specs.items() if s.default is not None}
     writer = Writer([*inputs, *outputs], weights)
     try:
         tensors = [

@@ -60,7 +60,7 @@ def with_given_names(
     signature: Signature, arguments: Sequence[Argument], keras_names: Callable[[], list[str]]
 ) -> Signature:
     """Each earlier name stays as an alias. If any name would then be ambiguous, none changes."""
-    inputs, renamed, in_file = signature.inputs, dict[str, str](), {}
+    inputs, renamed = signature.inputs, dict[str, str]()
     for argument, name in _better_names(arguments, keras_names):
         flat = argument.flat_names
         if argument.spec.kind == "ragged":
@@ -75,12 +75,12 @@ def with_given_names(
     named: dict[str, Tensor | Sparse] = {}
     for name, entry in inputs.items():
         if name in renamed and isinstance(entry, Tensor):
-            in_file[renamed[name]] = name
             entry = dataclasses.replace(entry, aliases=(name, *entry.aliases))
         named[renamed.get(name, name)] = entry
     parts = {
         f"{k}/{part}" for k, x in named.items() if isinstance(x, Sparse) for part in SPARSE_PARTS
     }
+    in_file = {new: old for old, new in renamed.items()}
     return signature if parts & named.keys() else Signature(named, signature.outputs, in_file)
 
 

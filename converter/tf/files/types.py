@@ -73,4 +73,4 @@ class Sparse:
 class Signature:
     inputs: dict[str, Tensor | Sparse]
     outputs: dict[str, Tensor | Sparse]
-    names_in_file: dict[str, str] = field(default_factory=dict)  # of dense inputs, if they differ
+    names_in_file: dict[str, str] = field(default_factory=dict)  # of inputs, if they differ
