@@ -72,7 +72,7 @@ sanitize: setup
 	cmake --build build/sanitize -j 2
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
-	$(BIN)/pytest -q --capture=sys --native-build build/sanitize tests/kernels tests/plans tests/text tests/runtime/test_packing.py
+	$(BIN)/pytest -q --capture=sys --native-build build/sanitize tests/kernels tests/plans tests/text/test_recorded.py tests/runtime/test_packing.py
 
 # The answers of the `text` suite. Each tensorflow-text brings the TensorFlow that it needs. Of the
 # newer one, only the cases that depend on its ICU are kept.

@@ -141,8 +141,13 @@ def saved_model_text(bench, rng):
 def text_model(bench, rng):
     name = rng.choice(case_names(ARCHIVES[0]))
     model, requests = unpack(ARCHIVES[0], name, bench.scratch)
-    file = model / "saved_model.pb"
-    file.write_bytes(_tf_change("SavedModel", rng)(file.read_bytes()))
+    if rng.random() < 0.5:
+        file = model / "saved_model.pb"
+        file.write_bytes(_tf_change("SavedModel", rng)(file.read_bytes()))
+    else:
+        saved, model = model, bench.scratch / "text.sjit"
+        sparsejit.load(saved).save(model)
+        model.write_bytes(_mutated_sjit(model.read_bytes(), rng, 0.5))
     sparsejit.load(model)(rng.choice(requests)[0])
 
 
