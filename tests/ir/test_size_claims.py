@@ -11,6 +11,7 @@ from sparsejit.converter import ir
 from sparsejit.converter.errors import InputError, ModelError
 from sparsejit.converter.ir import text
 from sparsejit.converter.ir.interpreter import Interpreter
+from sparsejit.converter.ir.ops import tokenizers
 from sparsejit.converter.ir.ops.records import Feature
 from sparsejit.converter.ir.sizes import Symbol, Symbols
 from sparsejit.converter.protos.descriptors import well_known
@@ -38,6 +39,17 @@ def record(count):
         return bytes([number << 3 | 2, len(payload)]) + payload
 
     return field(1, field(1, field(1, b"a") + field(2, field(3, field(1, b"\1" * count)))))
+
+
+def letters():
+    return ir.constant(np.array([b"a", b"b"], object))
+
+
+def split_everywhere(x):
+    """With five flags for each string, which is enough for the longest that a request has."""
+    splits = ir.iota(ir.dim(x, 0) + 1) * 5
+    flags = ir.iota(ir.dim(x, 0) * 5) >= 0
+    return tokenizers.split_at_flags(x, flags, splits, ir.constant(True))
 
 
 class Draws:
@@ -192,6 +204,14 @@ STEPS = [
     lambda d: text.ngrams(x := d.strings(1), d.splits(x), widths=(1, 2), pad_width=1, **NGRAMS),
     lambda d: text.decode_raw(d.strings(), d.size(), dtype=np.dtype("u1"), little_endian=True),
     lambda d: text.decode_utf8(d.strings(), errors="strict", replacement=0, replace_controls=False),
+    lambda d: tokenizers.normalize_utf8(d.strings(), form="NFKC"),
+    lambda d: tokenizers.replace_characters(letters(), letters(), d.strings(), with_offsets=True),
+    lambda d: tokenizers.split_at_matches(d.strings(), pattern=b"( )", keep=b" "),
+    lambda d: tokenizers.split_at_characters(d.strings(), bitmap=bytes(4) + b"\1"),
+    lambda d: split_everywhere(d.strings(1)),
+    lambda d: tokenizers.word_pieces(
+        letters(), d.strings(), suffix_mark=b"#", unknown=None, max_word_bytes=9
+    ),
 ]
 INPUTS = [
     ir.TensorType(ir.STRING, (None,)),
