@@ -19,8 +19,8 @@ from jax_kernels.runtime.devices import gpu_memory
 from sparsejit.converter import remote
 from sparsejit.converter.errors import InputError
 from sparsejit.converter.locating import locate
-from sparsejit.custom_ops import import_ops, modules_of_ops
 from sparsejit.model import Model
+from sparsejit.op_modules import import_ops, modules_of_ops
 from sparsejit.pickling import Source
 from sparsejit.scoring.documents import named
 from sparsejit.scoring.formats import BATCH_SIZE

@@ -1,7 +1,5 @@
 """Supplying a function for an op of a TensorFlow or an ONNX graph."""
 
-import importlib
-import logging
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -14,7 +12,6 @@ from sparsejit.converter.errors import Error
 from sparsejit.converter.onnx.importer import supported_ops
 from sparsejit.converter.tf import registry
 
-_log = logging.getLogger(__name__)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -71,23 +68,6 @@ def unregister_op(name: str) -> None:
     """Undo `register_op`. Models that are already loaded keep the op."""
     if LOWERINGS.pop(name, None) is None:
         raise Error(f"no op is registered as '{name}'")
-
-
-def modules_of_ops() -> dict[str, str]:
-    """For each registered op, the module of its function, which another process may import."""
-    functions = {k: v.op.function for k, v in LOWERINGS.items() if isinstance(v, FunctionLowering)}
-    modules = {name: getattr(function, "__module__", None) for name, function in functions.items()}
-    return {name: module for name, module in modules.items() if module and module != "__main__"}
-
-
-def import_ops(modules: Mapping[str, str]) -> None:
-    """Register here what `modules_of_ops` found in another process."""
-    for name, module in modules.items():
-        if name not in LOWERINGS:
-            try:
-                importlib.import_module(module)
-            except ImportError as error:  # a model that needs the op is then refused
-                _log.warning("cannot import %s, for the op '%s': %s", module, name, error)
 
 
 def _require_free(name: str, override: bool) -> None:

@@ -17,7 +17,7 @@ from sparsejit.converter.lowering import FrontEnd
 from sparsejit.converter.sjit.reader import read_stream
 from sparsejit.converter.sjit.writer import write_stream
 from sparsejit.converter.stored import StoredModule
-from sparsejit.custom_ops import import_ops, modules_of_ops
+from sparsejit.op_modules import import_ops, modules_of_ops
 
 
 class Source(NamedTuple):

@@ -3,7 +3,9 @@
 import subprocess
 import sys
 
+from tensorflow.core.framework import variable_pb2
 from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2, tensor_bundle_pb2
+from tf_keras.protobuf import saved_metadata_pb2
 
 from sparsejit.converter import protos
 from sparsejit.converter.tf.files.op_defs import output_args, standard_outputs
@@ -16,6 +18,8 @@ def test_every_field_is_declared_as_tensorflow_declares_it():
         meta_graph_pb2.AssetFileDef,
         tensor_bundle_pb2.BundleHeaderProto,
         tensor_bundle_pb2.BundleEntryProto,
+        variable_pb2.VariableDef,
+        saved_metadata_pb2.SavedMetadata,
     )
     pending = [(protos.message_class(root.__name__).DESCRIPTOR, root.DESCRIPTOR) for root in roots]
     seen = set()
