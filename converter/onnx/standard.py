@@ -39,7 +39,9 @@ def check_opsets(opsets: Opsets) -> None:
 
 @functools.lru_cache(maxsize=4096)
 def schema_of(op_type: str, domain: str, opset: int) -> Schema | None:
-    known = domain in _NEWEST_OPSETS and opset > 0 and defs.has(op_type, opset, domain)
+    # A newer opset is refused, but its nodes are still looked at, to name every obstacle.
+    opset = min(opset, _NEWEST_OPSETS.get(domain, 0))
+    known = opset > 0 and defs.has(op_type, opset, domain)
     return defs.get_schema(op_type, opset, domain) if known else None
 
 

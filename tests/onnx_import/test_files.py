@@ -190,6 +190,7 @@ def test_bad_external_data(tmp_path, entries, message):
     [
         ("(float x) => (float y) { y = Neg(x) }", 6, "older than 7"),
         ("(float x) => (float y) { y = Neg(x) }", 999, "newer than"),
+        ("(float x) => (float y) { y = Unheard(x) }", 1 << 40, "newer than"),
         ("(float x) => (float y) { y = Gelu(x) }", 19, "not part of opset 19"),
         ("(float x) => (float y) { y = Add(x, z) }", 21, "'z' is used but never defined"),
         ("(float x) => (float y) { y = Add(x, z) z = Neg(y) }", 21, "cycle"),

@@ -78,3 +78,17 @@ def test_our_own_fault_fails_under_test_and_is_owned_up_to_elsewhere(tmp_path, m
     monkeypatch.delenv("SPARSEJIT_STRICT")
     with pytest.raises(UnsupportedOpError, match="sparsejit failed on it: AttributeError"):
         load(tmp_path, "Tanh", "x")
+
+
+def test_a_feature_whose_key_is_no_string(tmp_path):
+    (tmp_path / "m.pbtxt").write_text("""
+        node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_STRING } } }
+        node { name: "key" op: "Const" attr { key: "dtype" value { type: DT_FLOAT } }
+               attr { key: "value" value { tensor { dtype: DT_FLOAT float_val: 1.5 } } } }
+        node { name: "y" op: "ParseExample" input: ["x", "x", "key"]
+               attr { key: "Nsparse" value { i: 1 } } attr { key: "Ndense" value { i: 0 } }
+               attr { key: "sparse_types" value { list { type: DT_INT64 } } }
+               attr { key: "Tdense" value { list {} } }
+               attr { key: "dense_shapes" value { list {} } } }""")
+    with pytest.raises(sparsejit.ModelError, match=r"key must be a string, not 1\.5"):
+        sparsejit.load(tmp_path / "m.pbtxt", outputs=["y"])

@@ -151,6 +151,8 @@ def _described(features: Sequence[tuple[Any, ...]], defaults: Sequence[Value]) -
 
 
 def _validate(feature: Feature) -> None:
+    if not isinstance(feature.name, bytes):
+        raise ModelError(f"a feature's key must be a string, not {feature.name!r}")
     label = f"feature {feature.name.decode(errors='replace')!r}"
     if feature.dtype not in (STRING, FLOAT32, INT64):
         raise ModelError(f"{label} cannot be parsed as {feature.dtype}")
