@@ -227,7 +227,16 @@ def _while(params: dict[str, Any], operands: list[Interval]) -> _Rewritten:
 
 
 def _scan(params: dict[str, Any], operands: list[Interval]) -> _Rewritten:
-    return {"jaxpr": _body(params["jaxpr"], operands[: params["num_consts"]])[0]}, None
+    """Releases of JAX mark the carry differently. In all, it has the type of one of the results."""
+    body = params["jaxpr"]
+    results = {_type_of(x) for x in body.out_avals}
+    pairs = zip(body.in_avals, operands, strict=True)
+    known = [None if _type_of(x) in results else interval for x, interval in pairs]
+    return {"jaxpr": _body(body, known)[0]}, None
+
+
+def _type_of(x: Any) -> tuple[Any, Any]:
+    return _dtype_of(x), getattr(x, "shape", None)
 
 
 _CONTROL = {"cond": _cond, "while": _while, "scan": _scan}
