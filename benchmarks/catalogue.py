@@ -22,6 +22,8 @@ def subjects(
         for make in (own_models.safe_lookup, own_models.hashed_features):
             makers[make.__name__] = functools.partial(make, tf, scratch / make.__name__)
         makers |= {name: functools.partial(workloads.build, tf, name) for name in workloads.ALL}
+    else:
+        makers |= {name: functools.partial(workloads.exported, name) for name in workloads.ALL}
     makers["mini_lm"] = functools.partial(own_models.mini_lm, scratch)
     makers["lightgbm"] = functools.partial(exported_models.lightgbm, scratch)
     for name, legacy in (("pytorch_dlrm", False), ("pytorch_dlrm_legacy", True)):

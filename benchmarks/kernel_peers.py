@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import onnx
 import onnx.parser
@@ -23,6 +24,15 @@ def optional(name: str) -> Any:
     return importlib.import_module(name)
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def cpu_library(name: str) -> Any:
+    """A kernel on an accelerator is compared only with others that run there."""
+    return optional(name) if on_cpu() else None
+
+
 def jitted(name: str, function: Callable[..., Any], *arrays: Any, role: Role = "peer") -> Contender:
     """A JAX function, compiled now, on data that is already on the device."""
     # A new function object, so that jit cannot reuse a trace made with other kernels.
@@ -33,7 +43,7 @@ def jitted(name: str, function: Callable[..., Any], *arrays: Any, role: Role = "
 
 def tensorflow(function: Callable[..., Any], *arrays: np.ndarray) -> list[Contender]:
     """`function(tf, *tensors)`, both eager and as a graph: which is faster depends on the size."""
-    if (tf := optional("tensorflow")) is None:
+    if (tf := cpu_library("tensorflow")) is None:
         return []
     tensors = [tf.constant(array) for array in arrays]
     graph = tf.function(lambda *args: function(tf, *args), autograph=False)
@@ -47,7 +57,7 @@ def tensorflow(function: Callable[..., Any], *arrays: np.ndarray) -> list[Conten
 def tensorflow_csr_matmul(
     indices: np.ndarray, values: np.ndarray, shape: tuple[int, int], dense: np.ndarray
 ) -> list[Contender]:
-    if (tf := optional("tensorflow")) is None:
+    if (tf := cpu_library("tensorflow")) is None:
         return []
     a = tf.raw_ops.SparseTensorToCSRSparseMatrix(indices=indices, values=values, dense_shape=shape)
     b = tf.constant(dense)
@@ -57,7 +67,7 @@ def tensorflow_csr_matmul(
 def tensorflow_csr_transpose(
     indices: np.ndarray, values: np.ndarray, shape: tuple[int, int]
 ) -> list[Contender]:
-    if (tf := optional("tensorflow")) is None:
+    if (tf := cpu_library("tensorflow")) is None:
         return []
     ops, dtype = tf.raw_ops, values.dtype
     a = ops.SparseTensorToCSRSparseMatrix(indices=indices, values=values, dense_shape=shape)
@@ -76,7 +86,7 @@ def onnxruntime(
     body: str, outputs: Sequence[str], threads: int = 0, **inputs: np.ndarray
 ) -> list[Contender]:
     """A graph in ONNX's text syntax, with its inputs bound once and its outputs left in place."""
-    if (ort := optional("onnxruntime")) is None:
+    if (ort := cpu_library("onnxruntime")) is None:
         return []
     model = onnx.parser.parse_model(
         f'<ir_version: 10, opset_import: ["": 21]> work () => ({", ".join(outputs)}) {{ {body} }}'
@@ -98,51 +108,14 @@ def onnxruntime(
     ]
 
 
-def pytorch_bag(
-    table: np.ndarray, ids: np.ndarray, splits: np.ndarray, weights: np.ndarray | None = None
-) -> list[Contender]:
-    """It is handed where each bag starts, which is the form that it takes.
-
-    A table of uint8 holds 8-bit rows.
-    """
-    if (torch := optional("torch")) is None:
-        return []
-    # PyTorch takes and gives no NumPy array of bfloat16, so floats cross as their bytes.
-    cells = torch.from_numpy(table.view(np.uint8)).view(getattr(torch, table.dtype.name))
-    entries, offsets = (torch.from_numpy(x.astype(np.int64)) for x in (ids, splits))
-    if table.dtype == np.uint8:
-        bag, dtype = torch.ops.quantized.embedding_bag_byte_rowwise_offsets, np.dtype(np.float32)
-        run = functools.partial(bag, cells, entries, offsets)
-    else:
-        bag, dtype = torch.nn.functional.embedding_bag, table.dtype
-        run = functools.partial(bag, entries, cells, offsets, mode="sum")
-    run = functools.partial(
-        run,
-        per_sample_weights=None if weights is None else torch.from_numpy(weights),
-        include_last_offset=True,
-    )
-    return [Contender("PyTorch", run, outputs=lambda x: x.view(torch.uint8).numpy().view(dtype))]
-
-
-def pytorch_gradients(
-    table: np.ndarray, ids: np.ndarray, splits: np.ndarray, weights: np.ndarray | None = None
-) -> list[Contender]:
-    """Of half the sum of the bags' squares: in the table, and in the weights if there are any."""
-    if (torch := optional("torch")) is None:
-        return []
-    entries, offsets = (torch.from_numpy(x.astype(np.int64)) for x in (ids, splits))
-    floats = [torch.from_numpy(x).requires_grad_() for x in (table, weights) if x is not None]
-    options = {"mode": "sum", "include_last_offset": True}
-    options["per_sample_weights"] = None if weights is None else floats[1]
-
-    def run() -> Any:
-        out = torch.nn.functional.embedding_bag(entries, floats[0], offsets, **options)
-        return torch.autograd.grad(out, floats, out.detach())
-
-    return [Contender("PyTorch", run, outputs=lambda slopes: [x.numpy() for x in slopes])]
+def scipy(name: str, run: Callable[[], Any], **options: Any) -> list[Contender]:
+    return [Contender(name, run, **options)] if on_cpu() else []
 
 
 def copy(size: int) -> Contender:
-    """One thread copying `size` bytes between buffers that already exist."""
-    source, target = np.ones(size, np.uint8), np.ones(size, np.uint8)
-    return Contender(f"copy of {size / 1e6:.3g} MB", lambda: np.copyto(target, source), "floor")
+    """`size` bytes: by one thread between buffers that already exist, or within the accelerator."""
+    name, source = f"copy of {size / 1e6:.3g} MB", np.ones(size, np.uint8)
+    if not on_cpu():
+        return jitted(name, jnp.copy, source, role="floor")
+    target = source.copy()
+    return Contender(name, lambda: np.copyto(target, source), "floor")

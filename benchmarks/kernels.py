@@ -2,7 +2,8 @@
 
 Kernels are jitted, with int64 indices and float32 values already on the device. Validation is on:
 the status that a kernel reports is part of its one custom call, and the portable forms are timed
-under checkify, which keeps XLA from dropping theirs.
+under checkify, which keeps XLA from dropping theirs. On an accelerator both ways are timed, since
+the peers there check nothing.
 """
 
 import functools
@@ -22,7 +23,7 @@ from ml_dtypes import bfloat16
 
 import jax_kernels as jk
 from benchmarks import kernel_peers as peers
-from benchmarks import timing
+from benchmarks import pytorch_peers, timing
 from benchmarks.subjects import select
 from benchmarks.timing import Contender
 from jax_kernels import native
@@ -39,10 +40,16 @@ def ours(function: Callable[..., Any], *arrays: np.ndarray) -> list[Contender]:
 
     with native.using("portable"):
         portable = peers.jitted("sparsejit portable", checked, *arrays)
-    return [
-        peers.jitted("sparsejit", function, *arrays, role="subject"),
-        Contender(portable.name, portable.run, "variant", lambda result: result[0]),
-    ]
+    subject = peers.jitted("sparsejit", function, *arrays, role="subject")
+    if peers.on_cpu():
+        return [subject, Contender(portable.name, portable.run, "variant", lambda x: x[0])]
+    with jax.default_device(cpu := jax.devices("cpu")[0]):
+        on_host = jax.device_put(arrays, cpu)
+        return [
+            subject,
+            Contender("sparsejit under checkify", portable.run, "variant", lambda x: x[0]),
+            peers.jitted("sparsejit on the CPU", function, *on_host, role="variant"),
+        ]
 
 
 def random_entries(size: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
@@ -98,6 +105,7 @@ def reorder(size: int, *, shuffled: bool) -> Iterator[Contender]:
         return result.indices, result.data
 
     yield peers.jitted("JAX BCOO", bcoo, indices, values)
+    yield from pytorch_peers.reorder(indices, values, shape)
     yield peers.copy(indices.nbytes + values.nbytes)
 
 
@@ -141,6 +149,7 @@ def gather(size: int, *, shape: tuple[int, int], depth: int) -> Iterator[Contend
     yield from peers.onnxruntime(
         "out = GatherND(params, indices)", [out], params=params, indices=indices
     )
+    yield from pytorch_peers.gather(params, indices)
     yield peers.copy(size * math.prod(shape[depth:]) * params.itemsize)
 
 
@@ -180,9 +189,9 @@ def bag(bags: int) -> Iterator[Contender]:
     yield from _onnx_scatter_add(table, ids, rows, bags, None)
     ones = np.ones(len(ids), np.float32)
     matrix = scipy.sparse.csr_array((ones, (rows, ids)), shape=(bags, TABLE_ROWS))
-    yield Contender("SciPy CSR", lambda: matrix @ table)
+    yield from peers.scipy("SciPy CSR", lambda: matrix @ table)
     yield _bcsr(matrix, table)
-    yield from peers.pytorch_bag(table, ids, splits)
+    yield from pytorch_peers.bag(table, ids, splits)
     yield peers.copy(len(ids) * table[0].nbytes)
 
 
@@ -196,7 +205,7 @@ def other_bag(
     else:
         table = random_table(height, width, dtype=dtype)
     yield from ours(lambda *arrays: jk.embedding_bag(*arrays, bags), table, ids, rows)
-    yield from peers.pytorch_bag(table.data if dtype == np.uint8 else table, ids, splits)
+    yield from pytorch_peers.bag(table.data if dtype == np.uint8 else table, ids, splits)
 
 
 def matmul(size: int, *, shuffled: bool) -> Iterator[Contender]:
@@ -218,16 +227,17 @@ def matmul(size: int, *, shuffled: bool) -> Iterator[Contender]:
     )
     yield from _onnx_scatter_add(dense, columns, rows, shape[0], values)
     coo = scipy.sparse.coo_array((values, (rows, columns)), shape=shape)
-    yield Contender("SciPy COO", lambda: coo @ dense)
+    yield from peers.scipy("SciPy COO", lambda: coo @ dense)
+    yield from pytorch_peers.matmul(indices, values, shape, dense, csr=not shuffled)
     bcoo = jax_sparse.BCOO(
         (values, indices), shape=shape, indices_sorted=not shuffled, unique_indices=True
     )
     yield peers.jitted("JAX BCOO", lambda a, b: a @ b, bcoo, dense)
     if not shuffled:
         csr = coo.tocsr()
-        yield Contender("SciPy CSR", lambda: csr @ dense)
+        yield from peers.scipy("SciPy CSR", lambda: csr @ dense)
         yield _bcsr(csr, dense)
-        yield from peers.pytorch_bag(dense, csr.indices, csr.indptr, csr.data)
+        yield from pytorch_peers.bag(dense, csr.indices, csr.indptr, csr.data)
         yield from peers.tensorflow_csr_matmul(indices, values, shape, dense)
     yield peers.copy(size * dense[0].nbytes)
 
@@ -242,7 +252,7 @@ def bag_gradient(bags: int) -> Iterator[Contender]:
     rows = np.repeat(np.arange(bags), rng.poisson(20, bags))
     ids = rng.integers(0, TABLE_ROWS, len(rows))
     yield from ours(_gradients(lambda *x: jk.embedding_bag(*x, bags), 1), table, ids, rows)
-    yield from peers.pytorch_gradients(table, ids, np.searchsorted(rows, np.arange(bags + 1)))
+    yield from pytorch_peers.gradients(table, ids, np.searchsorted(rows, np.arange(bags + 1)))
 
 
 def matmul_gradient(size: int) -> Iterator[Contender]:
@@ -251,7 +261,7 @@ def matmul_gradient(size: int) -> Iterator[Contender]:
     product = _gradients(lambda d, v, i: jk.sparse_dense_matmul(i, v, shape, d), 2)
     yield from ours(product, dense, values, indices)
     splits = np.searchsorted(indices[:, 0], np.arange(shape[0] + 1))
-    yield from peers.pytorch_gradients(dense, indices[:, 1], splits, values)
+    yield from pytorch_peers.gradients(dense, indices[:, 1], splits, values)
 
 
 def transpose(size: int, *, columns: int) -> Iterator[Contender]:
@@ -261,7 +271,8 @@ def transpose(size: int, *, columns: int) -> Iterator[Contender]:
     matrix = scipy.sparse.csr_array((values, tuple(indices.T.astype(np.int32))), shape=shape)
     arrays = matrix.indptr, matrix.indices, matrix.data
     yield from ours(lambda *given: jk.csr_transpose(*given, shape), *arrays)
-    yield Contender("SciPy", matrix.tocsc, outputs=lambda csc: (csc.indptr, csc.indices, csc.data))
+    yield from peers.scipy("SciPy", matrix.tocsc, outputs=lambda x: (x.indptr, x.indices, x.data))
+    yield from pytorch_peers.transpose(arrays, shape)
     yield from peers.tensorflow_csr_transpose(indices, values, shape)
     yield peers.copy(sum(array.nbytes for array in arrays))
 
@@ -269,7 +280,7 @@ def transpose(size: int, *, columns: int) -> Iterator[Contender]:
 _elements = functools.partial(gather, shape=(2048, 2048), depth=2)
 _rows = functools.partial(gather, shape=(TABLE_ROWS, WIDTH), depth=1)
 
-# The name, the size at scale 1, the contenders at a size, and the speed-up to reach at scale 1.
+# The name, the size at scale 1, the contenders at a size, and the CPU's target at scale 1.
 WORK: list[tuple[str, int, Callable[[int], Iterator[Contender]], float | None]] = [
     ("sparse_reorder, {:,} shuffled", 10**6, functools.partial(reorder, shuffled=True), 12),
     ("sparse_reorder, {:,} shuffled", 10**4, functools.partial(reorder, shuffled=True), 4),
@@ -301,7 +312,7 @@ def run(scale: float = 1, only: str = "") -> list[timing.Result]:
         if select([work := name.format(size)], only):
             print(work, file=sys.stderr)
             with jax.enable_x64(True):
-                goal = target if scale == 1 else None
+                goal = target if scale == 1 and peers.on_cpu() else None
                 results.append(timing.measure(work, list(contenders(size)), target=goal))
     return results
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import sparsejit
 from benchmarks import model_peers, targets, timing
+from benchmarks.kernel_peers import on_cpu
 from benchmarks.subjects import Request, Subject
 from benchmarks.timing import Contender
 from sparsejit.converter import serving
@@ -40,10 +41,18 @@ def settle(model: sparsejit.Model, requests: Sequence[Request]) -> None:
             return
 
 
+def _contender(
+    name: str, model: sparsejit.Model, requests: list[Request], role: timing.Role
+) -> Contender:
+    calls = timing.rotation(functools.partial(model, request) for request in requests)
+    return Contender(name, calls, role, serving.flat_parts)
+
+
 def run(subject: Subject, scratch: Path, batches: Sequence[int] = ()) -> Iterator[timing.Result]:
     model = subject.load()
     peers = list(model_peers.peers(subject, model, scratch))
     goals = targets.SPEED.get(subject.name, {})
+    on_host = None if on_cpu() else subject.load(device="cpu")
     for batch in batches or goals or subject.batches:
         work, requests = f"{subject.name}, batch {batch}", subject.requests([batch] * _REQUESTS)
         print(work, file=sys.stderr)
@@ -53,11 +62,14 @@ def run(subject: Subject, scratch: Path, batches: Sequence[int] = ()) -> Iterato
             print(f"  left out, since the model rejects it: {error}", file=sys.stderr)
             continue
         settle(model, requests)
-        ours = timing.rotation(functools.partial(model, request) for request in requests)
-        contenders = [Contender("sparsejit", ours, "subject", serving.flat_parts)]
+        contenders = [_contender("sparsejit", model, requests, "subject")]
+        if on_host:
+            settle(on_host, requests)
+            contenders.append(_contender("sparsejit on the CPU", on_host, requests, "variant"))
         for peer in peers:
             judged = not peer.on_our_export or subject.name in targets.AGAINST_EXPORT
             theirs = timing.rotation(map(peer.bind, requests))
             role: timing.Role = "peer" if judged else "variant"
             contenders.append(Contender(peer.name, theirs, role, peer.outputs))
-        yield timing.measure(work, contenders, target=goals.get(batch), period=len(requests))
+        target = None if on_host else goals.get(batch)
+        yield timing.measure(work, contenders, target=target, period=len(requests))

@@ -283,14 +283,27 @@ ALL = {
 }
 
 
+def _prefix(name: str) -> str:
+    return f"{name}-{hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]}-"
+
+
+def _subject(name: str, path: Path, workload: Workload) -> Subject:
+    return Subject(name, path, workload.draw, batches=(1, 40, 300), lengthen=workload.lengthen)
+
+
 def build(tf: Any, name: str, workload: Workload | None = None) -> Subject:
     """Exporting is slow, so a model is kept until this file or TensorFlow changes."""
     workload = workload or ALL[name]
-    version = hashlib.sha256(Path(__file__).read_bytes() + tf.__version__.encode()).hexdigest()
-    if not (path := _EXPORTS / f"{name}-{version[:8]}").exists():
+    if not (path := _EXPORTS / f"{_prefix(name)}{tf.__version__}").exists():
         _EXPORTS.mkdir(parents=True, exist_ok=True)
         specs = [tf.TensorSpec(dims, dtype, key) for key, (dtype, *dims) in workload.inputs.items()]
         serve = workload.define(make := Maker(tf))
         with tempfile.TemporaryDirectory(dir=_EXPORTS) as staging:
             save(tf, Path(staging, name), serve, specs, kept=make.kept).rename(path)
-    return Subject(name, path, workload.draw, batches=(1, 40, 300), lengthen=workload.lengthen)
+    return _subject(name, path, workload)
+
+
+def exported(name: str) -> Subject | None:
+    """For a host with no TensorFlow, to which the exports have been copied."""
+    path = max(_EXPORTS.glob(f"{_prefix(name)}*"), default=None)
+    return path and _subject(name, path, ALL[name])
