@@ -14,7 +14,8 @@ MALFORMED = "malformed node"
 
 _REGISTER = "sparsejit.register_op before loading (on the command line, with --plugin MODULE)"
 _FOR_A_MISSING_OP = f"define the op with {_REGISTER}"
-_FOR_ANY_OTHER = f"export the model without this use of the op, or replace it with {_REGISTER}"
+# Also for an op that is registered already, with a function that does not fit this node.
+_FOR_ANY_OTHER = f"export the model without this use of the op, or define that use with {_REGISTER}"
 _PASS_STATE = "export a signature that changes nothing, and takes and returns any state as tensors"
 _REMEDIES = {
     ADVANCES_A_SEED: "export the model with training=False, or take the seed as an input",

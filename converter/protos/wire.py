@@ -14,7 +14,9 @@ class MalformedError(Exception):
     """Says what is wrong with a message."""
 
 
-class Reader:
+class Cursor:
+    """What every decoder reads in the same way."""
+
     def __init__(self, data: bytes) -> None:
         self._data, self._at = data, 0
 
@@ -36,6 +38,10 @@ class Reader:
         if self._at > len(self._data):
             raise MalformedError("it is cut short")
         return self._data[start : self._at]
+
+
+class Reader(Cursor):
+    """Of fields, as protobuf's own library takes them."""
 
     def tag(self) -> tuple[int, int]:
         number, wire_type = divmod(self.varint() & LOW_32, 8)

@@ -79,7 +79,7 @@ class _RecordParser:
                 try:
                     column.append(found.get((feature.name, feature.in_list), []))
                 except (wire.MalformedError, _BadFeatureError) as error:
-                    problem = str(error) or "is malformed"
+                    problem = error if isinstance(error, _BadFeatureError) else "is malformed"
                     raise InputError(f"record {number}: {feature.label} {problem}") from None
         return tuple(array for column in columns for array in column.tensors())
 

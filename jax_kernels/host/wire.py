@@ -10,14 +10,12 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from sparsejit.converter.protos.wire import LOW_32, Cursor, MalformedError
+
 BYTES, FLOAT, INT64 = range(3)
 KIND_NAMES = ("bytes", "float", "int64")
 
 _SINGLE_FLOAT, _SINGLE_INT64 = 1 << 3 | 5, 1 << 3
-
-
-class MalformedError(Exception):
-    """The bytes are not the message that was expected."""
 
 
 def delimited(field: int) -> int:
@@ -33,15 +31,12 @@ def kind_of(feature: bytes) -> int:
     raise MalformedError
 
 
-class Reader:
-    """A cursor over one message."""
+class Reader(Cursor):
+    """Of one message."""
 
     def __init__(self, data: bytes, strict: bool) -> None:
-        self._data, self._at, self._strict = data, 0, strict
-
-    @property
-    def done(self) -> bool:
-        return self._at == len(self._data)
+        super().__init__(data)
+        self._strict = strict
 
     def accept(self, tag: int) -> bool:
         found = self._at < len(self._data) and self._data[self._at] == tag
@@ -53,24 +48,24 @@ class Reader:
             raise MalformedError
 
     def string(self) -> bytes:
-        return self._take(self._length())
+        return self.take(self._length())
 
     def message(self) -> "Reader":
         length = self._length()
         if not self._strict:
             length = min(length, len(self._data) - self._at)
-        return Reader(self._take(length), self._strict)
+        return Reader(self.take(length), self._strict)
 
     def skip_field(self) -> None:
         field, wire_type = divmod(self._length(), 8)
         if (self._strict and field == 0) or wire_type not in (0, 1, 2, 5):
             raise MalformedError
         if wire_type == 0:
-            self._varint()
+            self.varint()
         elif wire_type == 2:
             self.message()
         else:
-            self._take(8 if wire_type == 1 else 4)
+            self.take(8 if wire_type == 1 else 4)
 
     def entries(self) -> Iterator[tuple[bytes, bytes]]:
         """The keys and serialized values of a Features or FeatureLists message."""
@@ -93,7 +88,7 @@ class Reader:
         if kind == FLOAT:
             return self._numbers(_SINGLE_FLOAT, self._packed_floats, self._fixed32)
         if kind == INT64:
-            return self._numbers(_SINGLE_INT64, self._packed_varints, self._varint)
+            return self._numbers(_SINGLE_INT64, self._packed_varints, self.varint)
         values = []
         while not self.done:
             self.expect(delimited(1))
@@ -118,31 +113,16 @@ class Reader:
         count, spare = divmod(self._length(), 4)
         if self._strict and spare:
             raise MalformedError
-        return list(struct.unpack(f"<{count}I", self._take(4 * count)))
+        return list(struct.unpack(f"<{count}I", self.take(4 * count)))
 
     def _packed_varints(self) -> list[int]:
         run, values = self.message(), []
         while not run.done:
-            values.append(run._varint())
+            values.append(run.varint())
         return values
 
     def _fixed32(self) -> int:
-        return int.from_bytes(self._take(4), "little")
-
-    def _varint(self) -> int:
-        value = 0
-        for count, byte in enumerate(self._data[self._at : self._at + 10]):
-            value |= (byte & 0x7F) << 7 * count
-            if byte < 0x80:
-                self._at += count + 1
-                return value & (1 << 64) - 1
-        raise MalformedError
+        return int.from_bytes(self.take(4), "little")
 
     def _length(self) -> int:
-        return self._varint() & (1 << 32) - 1
-
-    def _take(self, count: int) -> bytes:
-        start, self._at = self._at, self._at + count
-        if self._at > len(self._data):
-            raise MalformedError
-        return self._data[start : self._at]
+        return self.varint() & LOW_32
