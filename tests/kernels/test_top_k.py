@@ -4,7 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jax_kernels import padded
+from jax_kernels import native, padded
+from jax_kernels.padded import platforms
 
 pytestmark = pytest.mark.usefixtures("kernels", "x64")
 
@@ -51,6 +52,15 @@ def test_every_length_and_k_gives_a_stable_order(dtype, largest):
     ]:
         got = padded.top_k(x, 700, k, columns=columns, largest=largest)
         np.testing.assert_array_equal(got[:, :k], reference(x[:, :columns], k, largest))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.uint64])
+def test_an_accelerator_ranks_long_rows_block_by_block(dtype):
+    x = rows_of(dtype, 5003)
+    for columns, k in [(5003, 1), (5003, 70), (4100, 9), (75, 70)]:
+        with native.using("portable"), platforms.tracing_for("gpu"):
+            got = padded.top_k(x, k, columns=columns)
+        np.testing.assert_array_equal(got, reference(x[:, :columns], k, True))
 
 
 @pytest.mark.parametrize("k", [100, 40_000])
