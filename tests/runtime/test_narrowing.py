@@ -11,7 +11,6 @@ from jax import lax
 
 from jax_kernels.runtime import Options, Pipeline
 from jax_kernels.runtime.compiling.building import lowered_for
-from jax_kernels.runtime.narrowing import inputs
 from jax_kernels.runtime.narrowing.inputs import LARGEST_NARROW
 from jax_kernels.runtime.narrowing.intervals import bounded, exact_results
 from jax_kernels.runtime.narrowing.rewriting import narrowed, within
@@ -186,15 +185,6 @@ def test_an_id_that_would_wrap_into_range_is_an_error():
     run([np.array([1]), np.array([1])])
     with pytest.raises(InputError, match=str((1 << 32) + 6)):
         run([np.array([(1 << 32) + 5]), np.array([1])])
-
-
-def test_values_are_not_read_for_a_program_that_is_too_small(monkeypatch):
-    _, run = lookup()
-    run([np.arange(3), np.arange(3)])
-    (seat,) = run.stages[0].seats.in_order
-    assert not seat.runner.fits([np.arange(3), np.arange(3) << 32])
-    monkeypatch.delattr(inputs, "_is_small")
-    assert not seat.runner.fits([np.arange(99), np.arange(99)])
 
 
 @pytest.mark.parametrize("mode", ["wait", "background"])

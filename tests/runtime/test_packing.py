@@ -65,10 +65,34 @@ def test_padding_holds_what_it_is_told_to(kernels):
     layout = packing.Layout.of([(ir.INT64, (3,)), (ir.FLOAT32, (2, 3)), (ir.INT64, ())])
     inputs = [(ir.FLOAT32, 2, 1), (ir.INT64, 0, 2)]
     paddings = [np.int64(0).tobytes(), np.float32(7).tobytes()]
-    pack = routines.Packer(layout.buffers, layout.places, inputs, [0, 0], [2, 3], paddings)
+    pack = routines.Packer(layout.buffers, layout.places, inputs, [0, 0], [2, 3], paddings, 0)
     sizes, data = buffers = [np.full(size, 3, dtype) for dtype, size in layout.buffers]
     pack([np.ones((1, 2), np.float32), np.int64(9)], 5, buffers)
     assert (sizes.tolist(), data.tolist()) == ([1, 2, 5, 9], [1, 1, 7, 7, 7, 7])
+
+
+@pytest.mark.parametrize("kernels", ["native", "portable"])
+def test_int64_is_narrowed_only_if_all_of_it_is_small(kernels):
+    with native.using(kernels):
+        routines = native.module("text") or packing
+    layout = packing.Layout.of([(ir.INT64, (3,)), (ir.INT32, (40, 2))])
+    paddings = [bytes(8), bytes(4)]
+    pack = routines.Packer(
+        layout.buffers, layout.places, [(ir.INT64, 2, 1)], [0, 0], [40, 2], paddings, 99
+    )
+    _, data = buffers = [np.full(size, 3, dtype) for dtype, size in layout.buffers]
+    ids = np.resize([99, -99, 5], (37, 2))
+    for given in (ids, ids[::-1], ids[:, :1]):
+        pack([given], 0, buffers)
+        padded = np.pad(given, [(0, 3), (0, 2 - given.shape[1])])
+        np.testing.assert_array_equal(data.reshape(40, 2), padded)
+    for large in (100, -100, 1 << 32, 2**63 - 1, 2**63 - 99, -(2**63), 99 - 2**63):
+        for place in (0, 36):
+            spoilt = ids.copy()
+            spoilt[place, 1] = large
+            assert not pack.fits([spoilt])
+            with pytest.raises(ValueError, match="does not fit"):
+                pack([spoilt], 0, buffers)
 
 
 def test_small_requests_use_resident_buffers_and_share_none_with_another_thread():

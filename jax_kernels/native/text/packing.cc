@@ -71,12 +71,13 @@ class Layout {
     char* padded = DataAt(buffers, place);
     size_t bytes = PyArray_NBYTES(Raw(array));
     if (bytes == 0) return;
-    if (PyArray_IS_C_CONTIGUOUS(Raw(array)) && Leads(array, place)) {
+    const npy_intp width = PyDataType_ELSIZE(Descr(DtypeAt(place)));
+    if (PyArray_IS_C_CONTIGUOUS(Raw(array)) && Leads(array, place) && PyArray_ITEMSIZE(Raw(array)) == width) {
       char* plain = PyArray_BYTES(Raw(array));
       std::memcpy(inward ? padded : plain, inward ? plain : padded, bytes);
       return;
     }
-    Dims strides(dims.size(), PyArray_ITEMSIZE(Raw(array)));
+    Dims strides(dims.size(), width);
     for (size_t axis = dims.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * capacities[axis];
     nb::object corner = Make(DtypeAt(place), dims, strides.data(), padded);
     if (PyArray_CopyInto(Raw(inward ? corner : array), Raw(inward ? array : corner)) < 0) {
@@ -94,11 +95,13 @@ class Packer : Layout {
   using Input = std::tuple<nb::object, int, size_t>;
 
   Packer(std::vector<Buffer> buffers, std::vector<Place> places, std::vector<Input> inputs,
-         std::vector<int64_t> least, std::vector<int64_t> most, std::vector<nb::bytes> paddings)
+         std::vector<int64_t> least, std::vector<int64_t> most, std::vector<nb::bytes> paddings,
+         int32_t largest_narrow)
       : Layout(std::move(buffers), std::move(places)),
         inputs_(std::move(inputs)),
         least_(std::move(least)),
-        most_(std::move(most)) {
+        most_(std::move(most)),
+        largest_narrow_(largest_narrow) {
     if (least_.size() != most_.size() || CellsAt(0) != most_.size() + 1) Misuse();
     if (paddings.size() != buffers_.size()) Misuse();
     for (size_t i = 0; i < buffers_.size(); ++i) {
@@ -107,10 +110,9 @@ class Packer : Layout {
     }
     for (const auto& [dtype, rank, place] : inputs_) {
       if (!PyArray_DescrCheck(dtype.ptr()) || place >= places_.size()) Misuse();
-      if (place && (CapacitiesAt(place).size() != size_t(rank) ||
-                    !PyArray_EquivTypes(Descr(dtype), Descr(DtypeAt(place))))) {
-        Misuse();
-      }
+      if (!place) continue;
+      if (CapacitiesAt(place).size() != size_t(rank)) Misuse();
+      if (!PyArray_EquivTypes(Descr(dtype), Descr(DtypeAt(place))) && !Narrows(dtype, place)) Misuse();
     }
   }
 
@@ -159,11 +161,25 @@ class Packer : Layout {
       }
     }
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      if (std::get<2>(inputs_[i])) continue;
-      auto elements = Array<int64_t>::From(arrays[i]);
-      if (!std::all_of(elements.data(), elements.data() + elements.size(), take)) return false;
+      const auto& [dtype, rank, place] = inputs_[i];
+      if (place && !Narrows(dtype, place)) continue;
+      auto held = Array<int64_t>::From(arrays[i]);
+      std::span<const int64_t> elements(held.data(), held.size());
+      if (place ? !AreSmall(elements) : !std::ranges::all_of(elements, take)) return false;
     }
     return count == most_.size();
+  }
+
+  bool Narrows(nb::handle dtype, size_t place) const {
+    return PyArray_EquivTypenums(Descr(dtype)->type_num, NPY_INT64) &&
+           Descr(DtypeAt(place))->type_num == NPY_INT32;
+  }
+
+  // With no branch, and no comparison that would keep the loop from using vectors.
+  bool AreSmall(std::span<const int64_t> elements) const {
+    uint64_t signs = 0;
+    for (uint64_t x : elements) signs |= (largest_narrow_ + x) | (largest_narrow_ - x);
+    return !(signs >> 63);
   }
 
   // Fills the cells of a place from `first` on.
@@ -180,6 +196,7 @@ class Packer : Layout {
 
   std::vector<Input> inputs_;
   std::vector<int64_t> least_, most_;
+  uint64_t largest_narrow_;
   std::vector<std::string> paddings_;
 };
 
@@ -239,7 +256,7 @@ void DefinePacking(nb::module_& module) {
   using Sizes = std::vector<int64_t>;
   nb::class_<Packer>(module, "Packer")
       .def(nb::init<std::vector<Buffer>, std::vector<Place>, std::vector<Packer::Input>, Sizes, Sizes,
-                    std::vector<nb::bytes>>())
+                    std::vector<nb::bytes>, int32_t>())
       .def("fits", &Packer::Fits)
       .def("__call__", &Packer::operator());
   nb::class_<Unpacker>(module, "Unpacker")

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import lax
 
+from jax_kernels.runtime.narrowing.inputs import is_within
 from sparsejit.converter.ir import Array
 
 _LARGEST_SHARING = 1 << 12  # elements; a larger tensor is not worth copying into a shared buffer
@@ -50,10 +51,6 @@ class Layout:
             places.append(Place(buffer, start, start + size, tuple(shape)))
         return cls(tuple(buffers), tuple(places))
 
-    def retyped(self, dtypes: Sequence[np.dtype]) -> "Layout":
-        """For tensors of the same shapes."""
-        return self.of([(x, place.shape) for x, place in zip(dtypes, self.places, strict=True)])
-
     @property
     def bytes(self) -> int:
         return sum(dtype.itemsize * size for dtype, size in self.buffers)
@@ -83,6 +80,7 @@ class Packer:
     least: Sequence[int]
     most: Sequence[int]
     paddings: Sequence[bytes]  # for each buffer, the element that it is padded with
+    largest_narrow: int  # the size of an int64 that still fits, where its place holds int32
 
     def fits(self, arrays: Sequence[Array]) -> bool:
         return self._sizes(arrays) is not None
@@ -106,8 +104,14 @@ class Packer:
         if not self._within(sizes):
             return None
         for array, (_, _, place) in zip(arrays, self.inputs, strict=True):
-            sizes += [] if place else array.ravel().tolist()
+            if not place:
+                sizes += array.ravel().tolist()
+            elif self._narrows(array, place) and not is_within(array, self.largest_narrow):
+                return None
         return sizes if len(sizes) == len(self.most) and self._within(sizes) else None
+
+    def _narrows(self, array: Array, place: int) -> bool:
+        return bool(array.dtype != self.buffers[self.places[place].buffer][0])
 
     def _within(self, sizes: Sequence[int]) -> bool:
         return all(map(operator.le, sizes, self.most)) and all(map(operator.le, self.least, sizes))

@@ -12,12 +12,12 @@ from jax_kernels.runtime.calling.lanes import Lane, LendingLane, ResidentLane, i
 from jax_kernels.runtime.calling.program import Program
 from jax_kernels.runtime.calling.retry import Outcome
 from jax_kernels.runtime.devices.placement import Weights
-from jax_kernels.runtime.narrowing.inputs import are_small, narrowed_inputs
+from jax_kernels.runtime.narrowing.inputs import LARGEST_NARROW
 from jax_kernels.runtime.options import Options
 from jax_kernels.runtime.routes import Route, note
 from jax_kernels.runtime.staging.settings import apart
 from jax_kernels.runtime.staging.tensor import poison_of
-from sparsejit.converter.ir import INT32, INT64, Array, Graph
+from sparsejit.converter.ir import Array, Graph
 from sparsejit.converter.passes.rewriting import holds
 
 _LARGEST_RESIDENT = 1 << 18  # bytes of inputs, which a program then keeps for each of its callers
@@ -35,14 +35,8 @@ class Runner:
         with native.using(options.kernels):
             routines: Any = native.module("text") or packing
         self._route = Route.PORTABLE_PACKER if routines is packing else Route.NATIVE_PACKER
-        dtypes = [x.dtype for x in graph.inputs]
-        packed = [INT32 if i in program.narrow_inputs else x for i, x in enumerate(dtypes)]
-        self._pack = _packer(routines, program, packed, options.poison)
+        self._pack = _packer(routines, program, graph, options.poison)
         self.fits = self._pack.fits
-        if program.narrow_inputs:
-            # Sizes first: a request is shown to many programs, and its values cost more to read.
-            has_room, narrow = _packer(routines, program, dtypes).fits, program.narrow_inputs
-            self.fits = lambda inputs: has_room(inputs) and are_small(inputs, narrow)
         flags, layout = [report.start for report in program.reports], program.outputs
         self._unpack = routines.Unpacker(layout.buffers, layout.places, flags, program.lengths)
 
@@ -51,7 +45,6 @@ class Runner:
         note(self._route)
         if self.program.narrow_inputs:
             note(Route.NARROW)
-            inputs = narrowed_inputs(inputs, self.program.narrow_inputs)
         try:
             lane = self._idle.pop()
         except IndexError:
@@ -78,22 +71,17 @@ class Runner:
         return LendingLane(*parts) if self.program.workspace else Lane(*parts)
 
 
-def _packer(
-    routines: Any, program: Program, dtypes: Sequence[np.dtype], poison: bool = False
-) -> Any:
-    """For inputs of these dtypes."""
-    kind = program.plan.kind
+def _packer(routines: Any, program: Program, graph: Graph, poison: bool) -> Any:
+    kind, layout = program.plan.kind, program.inputs
     shapes = dict(kind.shapes)
-    shipped = [i for i in range(len(dtypes)) if i not in shapes]
+    shipped = [i for i in range(len(graph.inputs)) if i not in shapes]
     places = {i: place for place, i in enumerate(shipped, 1)}
-    layout = program.inputs.retyped([INT64, *(dtypes[i] for i in shipped)])
     inputs = [
-        (dtype, rank, places.get(i, 0))
-        for i, (dtype, rank) in enumerate(zip(dtypes, kind.ranks, strict=True))
+        (x.dtype, rank, places.get(i, 0))
+        for i, (x, rank) in enumerate(zip(graph.inputs, kind.ranks, strict=True))
     ]
     paddings = [
         np.array(poison_of(dtype) if poison else 0, dtype).tobytes() for dtype, _ in layout.buffers
     ]
-    return routines.Packer(
-        layout.buffers, layout.places, inputs, program.least, program.most, paddings
-    )
+    bounds = program.least, program.most
+    return routines.Packer(layout.buffers, layout.places, inputs, *bounds, paddings, LARGEST_NARROW)

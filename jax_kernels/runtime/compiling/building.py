@@ -69,7 +69,7 @@ def lowered_for(
     def module(target: str) -> str:
         known = _known_platform("gpu" if target in platforms.GPUS else target, graph)
         with staging_settings(options.kernels), platforms.tracing_for(known):
-            jitted = jax.jit(lambda *arguments: function(*arguments)[0])
+            jitted = jax.jit(lambda *arguments: function(*arguments))
             return jax.export.export(jitted, platforms=[target])(*types).mlir_module()
 
     return {target: module(target) for target in targets}
@@ -93,6 +93,8 @@ class _Findings:
 
 class _Function:
     """The graph on packed buffers and weights."""
+
+    _findings: _Findings  # of the last trace
 
     def __init__(self, graph: Graph, plan: Plan, weights: Weights, options: Options) -> None:
         self._graph, self._plan, self._weights, self._options = graph, plan, weights, options
@@ -122,16 +124,8 @@ class _Function:
             self._weights.placing(),
             platforms.tracing_for(_known_platform(forms, self._graph)),
         ):
-            found = []
-
-            def arrays(*arguments: Any) -> list[Any]:
-                results, findings = self(*arguments)
-                found.append(findings)
-                return results
-
-            arrays.__name__ = name
-            traced = jax.jit(arrays, keep_unused=True).trace(*self.types)
-            [findings] = found
+            traced = self._traced(name)
+            findings = self._findings
             lowered, workspace = self._lower(traced, findings.largest_tensor)
             guesses = {report.site: report.guess for report in findings.reports if report.guess}
             rooms: dict[Key, int] = {
@@ -160,6 +154,13 @@ class _Function:
             workspace,
         )
 
+    def _traced(self, name: str) -> Any:
+        def on_buffers(*arguments: Any) -> list[Any]:
+            return self(*arguments)
+
+        on_buffers.__name__ = name
+        return jax.jit(on_buffers, keep_unused=True).trace(*self.types)
+
     def _lower(self, traced: Any, largest_tensor: int) -> tuple[Any, int]:
         size = workspaces.size_for(largest_tensor, limits.max_program_bytes(self._inputs.bytes))
         if size and self._weights.is_plain_cpu and dispatch.is_native():
@@ -175,19 +176,12 @@ class _Function:
                 "(set SPARSEJIT_MAX_PROGRAM_BYTES to raise it)"
             )
 
-    def __call__(self, *arguments: Any) -> tuple[list[Any], _Findings]:
-        if not self._options.narrow:
-            return self._trace(*arguments)
-        found = []
+    def __call__(self, *arguments: Any) -> list[Any]:
+        if self._options.narrow:
+            return narrowed(self._trace, *arguments)
+        return self._trace(*arguments)
 
-        def arrays(*arguments: Any) -> list[Any]:
-            results, findings = self._trace(*arguments)
-            found.append(findings)
-            return results
-
-        return narrowed(arrays, *arguments), found[0]
-
-    def _trace(self, *arguments: Any) -> tuple[list[Any], _Findings]:
+    def _trace(self, *arguments: Any) -> list[Any]:
         buffers = len(self._inputs.buffers)
         sizes, *shipped = self._inputs.split(arguments[:buffers])
         data = dict(zip(self._shipped, shipped, strict=True))
@@ -213,7 +207,8 @@ class _Function:
             tuple(lengths.index(d) if d in lengths else -1 for d in x.dims) for x in outputs
         )
         work, largest = walker.meter.total(), walker.meter.largest_result
-        return layout.join(results), _Findings(layout, words, reports, work, largest)
+        self._findings = _Findings(layout, words, reports, work, largest)
+        return layout.join(results)
 
     def _per_input(self, per_place: Sequence[Any]) -> list[Sequence[Any]]:
         ends = itertools.accumulate(self._plan.kind.ranks, initial=0)

@@ -2,8 +2,6 @@
 
 from collections.abc import Collection, Sequence
 
-import numpy as np
-
 from jax_kernels.runtime.sizes.work import Site
 from sparsejit.converter import ir
 from sparsejit.converter.ir import Array
@@ -22,23 +20,9 @@ def wide_sites(arrays: Sequence[Array], shapes: Collection[int]) -> set[Site]:
     return {
         wide_site(i)
         for i, x in enumerate(arrays)
-        if i not in shapes and x.dtype == ir.INT64 and not _is_small(x)
+        if i not in shapes and x.dtype == ir.INT64 and not is_within(x, LARGEST_NARROW)
     }
 
 
-def are_small(arrays: Sequence[Array], positions: Sequence[int]) -> bool:
-    return all(_is_small(arrays[i]) for i in positions)
-
-
-def narrowed_inputs(arrays: Sequence[Array], positions: Sequence[int]) -> list[Array]:
-    """With int32 at these positions."""
-    if not are_small(arrays, positions):
-        raise ValueError("the request does not fit in 32 bits")
-    narrowed = list(arrays)
-    for i in positions:
-        narrowed[i] = np.asarray(arrays[i], np.int32)
-    return narrowed
-
-
-def _is_small(x: Array) -> bool:
-    return not x.size or bool(x.min() >= -LARGEST_NARROW and x.max() <= LARGEST_NARROW)
+def is_within(x: Array, largest: int) -> bool:
+    return not x.size or bool(x.min() >= -largest and x.max() <= largest)
