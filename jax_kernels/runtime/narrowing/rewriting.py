@@ -195,7 +195,9 @@ def _results(
 _Rewritten = tuple[dict[str, Any], list[Interval] | None]
 
 
-def _body(closed: ClosedJaxpr, known: Sequence[Interval]) -> tuple[ClosedJaxpr, list[Interval]]:
+def _body(
+    closed: ClosedJaxpr, known: Sequence[Interval | None]
+) -> tuple[ClosedJaxpr, list[Interval]]:
     """`known` are the intervals of its first few arguments. Also gives those of its results."""
     found: list[Interval] = []
 
