@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from jax_kernels.padded import ranking, two_forms
 from sparsejit.conformance.compare.recordings import read_recording
 from sparsejit.conformance.oracles import Oracles
 from sparsejit.conformance.suites import recorded_suite
@@ -92,6 +93,22 @@ def test_a_fault_is_shrunk_located_saved_and_replayed(context, monkeypatch):
         assert [r.status for r in recorded_suite.cases(replay)[0].run()] == ["mismatch"]
     assert np.size(read_recording(folder).answer.outputs["y0:0"]) <= 4
     assert [r.status for r in recorded_suite.cases(replay)[0].run()] == ["pass"]
+
+
+def test_a_fault_in_ranking_block_by_block_is_found(context, monkeypatch):
+    def ties_to_the_last(keys, k, sound=ranking._largest_by_blocks):
+        if keys.shape[1] < k * ranking._SHORTEST_BLOCK**2:
+            return sound(keys, k)
+        return keys.shape[1] - 1 - sound(keys[:, ::-1], k)
+
+    cases = programs_suite.cases(dataclasses.replace(context, match="long_ranking"))
+    monkeypatch.setattr(ranking, "_largest_by_blocks", ties_to_the_last)
+    monkeypatch.setattr(running, "_shrunk", lambda failure, *_: failure)
+    two_forms.apply.clear_cache()
+    try:
+        assert any(result.status == "mismatch" for case in cases for result in case.run())
+    finally:
+        two_forms.apply.clear_cache()
 
 
 def test_a_known_difference_excuses_nothing_else(context, monkeypatch):

@@ -31,7 +31,7 @@ _SUMMING = re.compile(r"Sum|Mean|SqrtN|Softmax|MatMul|Scatter(Nd|Add|Sub)")
 # of a cast that C++ leaves undefined, or of a product with a matrix of zeros.
 _FINITE_ONLY = re.compile(
     r"TopK(V2)?$|NthElement|Bound|RandomShuffle|MaxPool|SparseReduceMax|CumulativeLogsumexp"
-    r"|LRN|^Cast|RaggedRange|^dense|^control|^ranking"
+    r"|LRN|^Cast|RaggedRange|^dense|^control|ranking"
 )
 _NOT_FINITE = (math.nan, math.inf, -math.inf, math.nan)
 _FEWEST_TO_SPOIL = 64  # elements

@@ -16,6 +16,7 @@ KINDS = (
     "columns",
     "layers",
     "ranking",
+    "long_ranking",
     "rows",
 )
 _USUAL_CASES = 4 * len(KINDS) * PER_NAME

@@ -94,4 +94,19 @@ def _program(d: Draw) -> Call:
     return through(function, x, y, scalar(d.mostly(d.integer(0, 40), -1, columns + 1)))
 
 
-CASES: Table = {"layers ranking": _program}
+def _long_ranking(d: Draw) -> Call:
+    """A few of each long row, which an accelerator ranks block by block."""
+    most, dtype = d.pick(2, 5, 8), d.pick("float32", "float64", "int32", "int64")
+    shortest = d.pick(1025, 1500, 2048)  # long enough, even with the spare room of a dynamic k
+    shape = [d.size(), d.pick(shortest, Size(shortest + d.size()))]
+    # A sum has few cells at its top, and some of them tie.
+    parts = [d.tensor(shape, dtype) for _ in range(3)]
+
+    def function(x: Any, y: Any, z: Any, k: Any) -> Any:
+        # Below zero, so that padding which is taken for data would win.
+        return list(tf.math.top_k(x + y + z - 100, d.pick(most, k)))
+
+    return through(function, *parts, scalar(d.mostly(d.integer(0, most), -1)))
+
+
+CASES: Table = {"layers ranking": _program, "long_ranking": _long_ranking}
