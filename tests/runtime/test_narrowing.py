@@ -81,6 +81,7 @@ LOOPS = {
         lambda c: c[0] < 3, lambda c: (c[0] + 1, c[1] * a + b), (0, a)
     ),
     "scan": lambda a, b: lax.scan(lambda c, x: (c * b[-1] + x, c), a[0], a),
+    "scan of cells": lambda a, b: lax.scan(lambda c, x: (c + x * x, x * b), b, a),
 }
 
 
@@ -145,10 +146,20 @@ def test_narrowing_changes_no_result(name):
         np.testing.assert_array_equal(np.asarray(x), np.asarray(y), strict=True)
 
 
-def lookup():
+def test_a_scan_narrows_its_constants_and_slices_but_not_its_carry():
+    def function(start, scales, rows):
+        start, scales, rows = (within(x, 0, 9) for x in (start, scales, rows))
+        return lax.scan(lambda c, x: (c + (x * scales).max(), None), start, rows)[:1]
+
+    arrays = np.int64(0), np.arange(3), np.ones((5, 3), np.int64)
+    text = str(jax.make_jaxpr(lambda *arrays: narrowed(function, *arrays))(*arrays))
+    assert re.findall(r":(\w+)\[\d*\] = (mul|add)", text) == [("i32", "mul"), ("i64", "add")]
+
+
+def lookup(kernels="portable"):
     table = floats(100, 4)
     graph = build(lambda ids, tags: [ir.gather(table, ids + 1), tags * 3], i64(None), i64(None))
-    return table, Pipeline(graph, Options(kernels="portable", narrow=True, smallest_bucket=8))
+    return table, Pipeline(graph, Options(kernels=kernels, narrow=True, smallest_bucket=8))
 
 
 def test_a_lookup_does_no_arithmetic_in_64_bits():
@@ -162,13 +173,15 @@ def test_a_lookup_does_no_arithmetic_in_64_bits():
     assert wide and wide <= {"convert", "slice"}
 
 
-def test_only_an_input_that_is_too_large_gets_64_bits():
-    table, run = lookup()
+@pytest.mark.parametrize("kernels", ["native", "portable"])
+def test_only_an_input_that_is_too_large_gets_64_bits(kernels):
+    table, run = lookup(kernels)
     ids = np.array([0, 98])
     for tag, compilations in [
         (LARGEST_NARROW, 1),
         (-LARGEST_NARROW, 1),
         (LARGEST_NARROW + 1, 2),
+        (-LARGEST_NARROW - 1, 2),
         ((1 << 32) + 5, 2),
         (-(1 << 61), 2),
         (7, 2),

@@ -95,6 +95,28 @@ def test_int64_is_narrowed_only_if_all_of_it_is_small(kernels):
                 pack([spoilt], 0, buffers)
 
 
+@pytest.mark.parametrize("kernels", ["native", "portable"])
+def test_narrowing_reads_the_elements_of_any_kind_of_array(kernels):
+    with native.using(kernels):
+        routines = native.module("text") or packing
+    layout = packing.Layout.of([(ir.INT64, (2,)), (ir.INT32, ()), (ir.INT32, (3,))])
+    inputs, paddings = [(ir.INT64, 0, 1), (ir.INT64, 1, 2)], [bytes(8), bytes(4)]
+    pack = routines.Packer(layout.buffers, layout.places, inputs, [0], [3], paddings, 99)
+    _, data = buffers = [np.full(size, 3, dtype) for dtype, size in layout.buffers]
+    for vector in (
+        np.array([5, 100, -6])[::2],
+        np.array([5, -6], np.longlong),
+        np.broadcast_to(np.int64(5), 3),
+        np.frombuffer(b"\0" + np.arange(3).tobytes(), np.int64, offset=1),
+        np.zeros(0, np.int64),
+    ):
+        pack([np.int64(-99), vector], 0, buffers)
+        assert data.tolist() == [-99, *np.pad(vector, (0, 3 - len(vector)))]
+        assert not pack.fits([np.int64(100), vector])
+    for vector in (np.array([5, 6, 100])[::2], np.zeros(2, ">i8"), np.zeros(2, np.int32)):
+        assert not pack.fits([np.int64(0), vector])
+
+
 def test_small_requests_use_resident_buffers_and_share_none_with_another_thread():
     run = Pipeline(build(lambda x: ir.cumulative(x, kind="sum"), i64(None)), Options())
     run([np.arange(64)])
