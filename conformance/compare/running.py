@@ -50,14 +50,19 @@ def poisoned_portable(device: Any, case: str | None) -> list[Options]:
 
 def poisoned_variants(device: Any, case: str | None) -> list[Options]:
     """The native kernels, if they are in use, and then the portable ones."""
-    first = [poisoned(device, "native")] if native.chosen() == "native" else []
-    return [*first, *poisoned_portable(device, case)]
+    portable = poisoned_portable(device, case)
+    if native.chosen() != "native":
+        return portable
+    # A real GPU gets its forms behind the C++ packer, which then narrows the inputs.
+    as_on_gpu = [replace(each, kernels="native") for each in portable if each.forms == "gpu"]
+    return [poisoned(device, "native"), *as_on_gpu, *portable]
 
 
 def describe(options: Options) -> str:
-    kernels = f"{options.kernels} kernels" + (
-        f" of a {options.forms.upper()}" if options.forms else ""
-    )
+    kernels = f"{options.kernels} kernels"
+    if options.forms:
+        kernels = f"portable kernels of a {options.forms.upper()}"
+        kernels += " behind the C++ packer" if options.kernels == "native" else ""
     return f"{kernels} and {'poisoned padding' if options.poison else 'defaults'}"
 
 

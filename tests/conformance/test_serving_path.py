@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import sparsejit
 from jax_kernels import native
-from jax_kernels.padded import platforms
+from jax_kernels.padded import dispatch, platforms
 from jax_kernels.runtime.routes import Route
 from jax_kernels.runtime.staging.tensor import RULES
 from sparsejit.cli import app
@@ -67,13 +67,13 @@ def run(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments])
 
 
-def corrupting(real):
-    """A class like this one of the C++ module, but for one element in each float buffer."""
+def corrupting(real, dtype=np.float32):
+    """A class like this one of the C++ module, but for one element in each buffer of `dtype`."""
 
     def corrupt(result):
         if isinstance(result, list | tuple):
             return type(result)(map(corrupt, result))
-        if isinstance(result, np.ndarray) and result.dtype.kind == "f":
+        if isinstance(result, np.ndarray) and result.dtype == dtype:
             result.flat[:1] += 1
         return result
 
@@ -118,6 +118,18 @@ def test_check_catches_a_fault_in_the_packer(name, negation, monkeypatch):
     report = sparsejit.check(negation, ROW)
     assert [result.status for result in report.results] == ["mismatch"]
     assert report.failures[0].divergence.stage.startswith("the C++ packer")
+
+
+def test_a_replay_catches_a_fault_in_the_packers_narrowing(context, tmp_path, monkeypatch):
+    onnx.save(onnx_model("m (int64[N] x) => (int64[N] y) { y = Neg(x) }"), tmp_path / "m.onnx")
+    [folder] = sparsejit.check(tmp_path / "m.onnx", {"x": [1, 2]}, record=tmp_path).recordings
+    [case] = recorded_suite.cases(dataclasses.replace(context, models=folder))
+    assert [result.status for result in case.run()] == ["pass"]
+    module = native.module("text")
+    monkeypatch.setattr(module, "Packer", corrupting(module.Packer, np.int32))
+    [result] = case.run()
+    assert result.status == "mismatch"
+    assert result.divergence.stage.startswith("the C++ packer")
 
 
 def test_check_catches_a_fault_in_large_tensors_alone(negation, monkeypatch):
@@ -174,7 +186,7 @@ def test_a_fault_in_one_platforms_forms_is_caught_and_replayed(context, monkeypa
 
     def faulty(*operands, **attrs):
         y = rule(*operands, **attrs)
-        wrong = (native.chosen(), platforms.known()) == ("portable", platform)
+        wrong = platforms.known() == platform and not dispatch.is_native()
         return dataclasses.replace(y, source=y.data + wrong)
 
     monkeypatch.setitem(RULES, "arg_reduce", faulty)

@@ -126,10 +126,11 @@ def _trials(
         trials = [Trial(candidate, candidate.read(each.feeds), rules) for each in requests]
     # If nothing in it has a native form, the portable kernels are not worth compiling again.
     on_host = any(route.startswith(Route.HOST) for trial in trials for route in trial.routes)
-    if first.kernels == "native" and ("kernels" in used or on_host):
-        portable = Session(front_end, variants[-1])
-        for trial in trials:
-            trial.run_on(portable)
+    for options in variants[1:]:
+        if options.kernels == "native" or "kernels" in used or on_host:
+            session = Session(front_end, options)
+            for trial in trials:
+                trial.run_on(session)
     if first != defaults:
         session = Session(front_end, defaults)
         for number in _for_default_options(recipe, requests, wanted):

@@ -69,6 +69,7 @@ def lowered_for(
     def module(target: str) -> str:
         known = _known_platform("gpu" if target in platforms.GPUS else target, graph)
         with staging_settings(options.kernels), platforms.tracing_for(known):
+            # A function of its own, or JAX would reuse the trace of another target.
             jitted = jax.jit(lambda *arguments: function(*arguments))
             return jax.export.export(jitted, platforms=[target])(*types).mlir_module()
 
@@ -155,6 +156,8 @@ class _Function:
         )
 
     def _traced(self, name: str) -> Any:
+        """Of a new function: a trace that JAX had cached would leave no `_findings`."""
+
         def on_buffers(*arguments: Any) -> list[Any]:
             return self(*arguments)
 
