@@ -56,6 +56,8 @@ accelerator:
 	build/accelerator/bin/pip install --quiet ".$(if $(EXTRA),[$(EXTRA)])"
 	build/accelerator/bin/sparsejit conformance --only models --models $(MODELS) $(if $(EXTRA),--device $(subst cuda,gpu,$(EXTRA)))
 	cp -r benchmarks build/accelerator
+	mkdir -p build/accelerator/build build/workloads
+	ln -sfn ../../workloads build/accelerator/build/workloads
 	cd build/accelerator && for part in kernels models; do \
 		bin/python -m benchmarks --part $$part --models $(abspath $(MODELS)) || exit; done
 
