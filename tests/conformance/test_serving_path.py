@@ -13,16 +13,18 @@ from typer.testing import CliRunner
 import sparsejit
 from jax_kernels import native
 from jax_kernels.padded import dispatch, platforms
+from jax_kernels.runtime.calling.session import Session
 from jax_kernels.runtime.routes import Route
 from jax_kernels.runtime.staging.tensor import RULES
 from sparsejit.cli import app
-from sparsejit.conformance.compare.running import poisoned_portable
+from sparsejit.conformance.compare.running import poisoned_portable, poisoned_variants, read_model
 from sparsejit.conformance.suites import recorded_suite
 from sparsejit.conformance.suites.generated import running
 from sparsejit.conformance.suites.generated.recipes import Recipe, generate
 from sparsejit.conformance.suites.table import Context
 from sparsejit.converter import ir
 from sparsejit.converter.lowering import Lowering
+from sparsejit.converter.passes.rewriting import holds
 from sparsejit.converter.tf.registry import LOWERINGS
 from tests.conformance.models import onnx_model, save_function
 from tests.tf_files.test_defaults import FROZEN
@@ -179,6 +181,35 @@ def test_a_generated_graph_takes_every_route(context):
     }
 
 
+def number_with_forms(op, forms):
+    return next(n for n in range(50) if poisoned_portable(None, f"{op}#{n} 0")[0].forms == forms)
+
+
+def test_a_generated_graph_with_no_native_kernel_still_runs_as_on_a_gpu(context):
+    recipe = Recipe("ops", "Tanh", 0, number_with_forms("Tanh", "gpu"), requests=1)
+    [result] = running.run(recipe, context)
+    assert result.status == "pass"
+    assert any(
+        route.startswith(f"{Route.NATIVE_PACKER} (portable kernels of a GPU")
+        for route in result.routes
+    )
+
+
+def test_only_the_cpus_native_kernels_get_fused_layers(tmp_path):
+    model = onnx_model(
+        "m (float[N, 2] x) => (float[N, 2] y) <float[2, 2] w = {1, 2, 3, 4}>"
+        "{ h = MatMul(x, w) y = Relu(h) }"
+    )
+    onnx.save(model, tmp_path / "m.onnx")
+    front_end = read_model(tmp_path / "m.onnx", None)
+    fused = [
+        (options.kernels, options.forms)
+        for options in poisoned_variants("cpu", None)
+        if holds(Session(front_end, options).pipeline_for([]).graph, "dense")
+    ]
+    assert fused == [("native", None)]
+
+
 @pytest.mark.usefixtures("unshrunk")
 @pytest.mark.parametrize("platform", ["cpu", "gpu", "tpu"])
 def test_a_fault_in_one_platforms_forms_is_caught_and_replayed(context, monkeypatch, platform):
@@ -190,8 +221,7 @@ def test_a_fault_in_one_platforms_forms_is_caught_and_replayed(context, monkeypa
         return dataclasses.replace(y, source=y.data + wrong)
 
     monkeypatch.setitem(RULES, "arg_reduce", faulty)
-    numbers = {poisoned_portable(None, f"ArgMax#{n} 0")[0].forms: n for n in range(20)}
-    number = numbers[None if platform == "cpu" else platform]
+    number = number_with_forms("ArgMax", None if platform == "cpu" else platform)
     results = running.run(Recipe("ops", "ArgMax", 0, number, requests=3), context)
     assert "mismatch" in [result.status for result in results]
     [case] = recorded_suite.cases(dataclasses.replace(context, models=context.failures))

@@ -56,6 +56,8 @@ def find_device(device: Any) -> Any:
 
 def runs_natively(options: Options) -> bool:
     """Whether programs for one device get the C++ kernels."""
+    if options.forms:
+        return False
     with native.using(options.kernels), native.noting_use():  # asking is not yet a use
         return find_device(options.device).platform == "cpu" and dispatch.register_handlers()
 
