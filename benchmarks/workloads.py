@@ -6,6 +6,7 @@ A workload is a function that takes a `Maker` and gives the serving function, an
 import functools
 import hashlib
 import itertools
+import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -306,4 +307,7 @@ def build(tf: Any, name: str, workload: Workload | None = None) -> Subject:
 def exported(name: str) -> Subject | None:
     """For a host with no TensorFlow, to which the exports have been copied."""
     path = max(_EXPORTS.glob(f"{_prefix(name)}*"), default=None)
-    return path and _subject(name, path, ALL[name])
+    if path is None:
+        print(f"{name} is left out: build/workloads has no export by this version", file=sys.stderr)
+        return None
+    return _subject(name, path, ALL[name])
