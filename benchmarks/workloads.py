@@ -6,7 +6,6 @@ A workload is a function that takes a `Maker` and gives the serving function, an
 import functools
 import hashlib
 import itertools
-import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+import sparsejit
 from benchmarks.own_models import save, sparse_ids
 from benchmarks.subjects import LONG_ROW, Draw, Request, Subject
 from sparsejit.converter.protos.examples import encode_example
@@ -304,10 +304,9 @@ def build(tf: Any, name: str, workload: Workload | None = None) -> Subject:
     return _subject(name, path, workload)
 
 
-def exported(name: str) -> Subject | None:
+def exported(name: str) -> Subject:
     """For a host with no TensorFlow, to which the exports have been copied."""
     path = max(_EXPORTS.glob(f"{_prefix(name)}*"), default=None)
     if path is None:
-        print(f"{name} is left out: build/workloads has no export by this version", file=sys.stderr)
-        return None
+        raise sparsejit.Error("build/workloads has no export by this version")
     return _subject(name, path, ALL[name])
